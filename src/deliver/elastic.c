@@ -28,8 +28,7 @@ may_provision(const Delivery *delivery)
 	for (int i = 0; i < MAX_CHANNELS; i++)
 		if (position_is_set(&delivery->progress->channels[i].token))
 			return false;
-	return delivery->pipeline->options.provision &&
-		   delivery->pipeline->options.layout != LAYOUT_FLAT;
+	return provision_is_allowed(delivery->pipeline);
 }
 
 void

@@ -299,9 +299,7 @@ token_to_restore(Opening *opening, int number)
 static bool
 may_provision(const Delivery *delivery)
 {
-	return delivery->pipeline->options.provision &&
-		   delivery->pipeline->options.layout != LAYOUT_FLAT &&
-		   !delivery->progress->channels[0].known;
+	return provision_is_allowed(delivery->pipeline) && !delivery->progress->channels[0].known;
 }
 
 static void

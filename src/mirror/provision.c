@@ -27,6 +27,13 @@ write_statements(const Pipeline *pipeline, const char *query, const char *token)
 	return statements;
 }
 
+/* A flat pipeline's table is the user's own. */
+bool
+provision_is_allowed(const Pipeline *pipeline)
+{
+	return pipeline->options.provision && pipeline->options.layout != LAYOUT_FLAT;
+}
+
 /* One statement at a time, since several would need a warehouse. */
 bool
 provision_pipe(const Pipeline *pipeline, SfSession *session, SfError *error)

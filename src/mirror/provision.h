@@ -11,6 +11,9 @@
 #include "catalog/pipeline.h"
 #include "position.h"
 
+/* Whether its options leave it to us to create the pipe. */
+extern bool provision_is_allowed(const Pipeline *pipeline);
+
 /* Creates whichever of the schema, log table and pipe are missing. */
 extern bool provision_pipe(const Pipeline *pipeline, SfSession *session, SfError *error);
 
