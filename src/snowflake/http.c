@@ -299,7 +299,8 @@ set_request_options(HttpTransfer *transfer)
 	set_option(transfer, CURLOPT_PRIVATE, transfer);
 	set_option(transfer, CURLOPT_ERRORBUFFER, transfer->problem);
 	set_option(transfer, CURLOPT_URL, request->url);
-	set_option(transfer, CURLOPT_PATH_AS_IS, 1L);
+	/* From 8.14 on, libcurl signs no request that has this. */
+	set_option(transfer, CURLOPT_PATH_AS_IS, (long) (request->signing == NULL));
 	set_option(transfer, CURLOPT_CUSTOMREQUEST, request->method);
 	set_option(transfer, CURLOPT_USERAGENT, "snowflake_pipe/" SFPIPE_VERSION);
 	set_option(transfer, CURLOPT_ACCEPT_ENCODING, "gzip");
@@ -316,6 +317,11 @@ set_request_options(HttpTransfer *transfer)
 
 	if (request->signing)
 	{
+		/* Older ones sign an empty body in place of one that they read through a callback. */
+		if (curl_version_info(CURLVERSION_NOW)->version_num < CURL_VERSION_BITS(7, 87, 0))
+			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("signing requests to a bucket needs libcurl 7.87 or later"),
+					errhint("Upgrade libcurl and restart the server, or use streaming."));
 		set_option(transfer, CURLOPT_AWS_SIGV4, request->signing->scope);
 		set_option(transfer, CURLOPT_USERNAME, request->signing->key_id);
 		set_option(transfer, CURLOPT_PASSWORD, request->signing->secret);
