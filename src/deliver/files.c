@@ -17,6 +17,7 @@
 #include "catalog/errors.h"
 #include "catalog/query.h"
 #include "deliver/delivery.h"
+#include "snowflake/login.h"
 #include "snowflake/statement.h"
 #include "stage/stage.h"
 
@@ -98,6 +99,13 @@ commit_loaded(Delivery *delivery, TimestampTz now)
 	}
 }
 
+/* While a call blocks, the worker must still heed its limits and its options. */
+static void
+watch(Delivery *delivery, bool on)
+{
+	http_set_watcher(delivery->session->http, on ? delivery->on_pump : NULL, delivery->on_pump_arg);
+}
+
 /* One exchange with Snowpipe.  Returns the pause before the next, in milliseconds. */
 static long
 follow_loads(Delivery *delivery)
@@ -174,6 +182,7 @@ files_open(Delivery *delivery, XLogRecPtr history_end, bool (*in_history)(XLogRe
 	catalog_commit();
 	files->upload_context = AllocSetContextCreate(stage->context, "upload", ALLOCSET_SMALL_SIZES);
 	MemoryContextSwitchTo(files->upload_context);
+	watch(delivery, true);
 
 	if (!snowpipe_probe(stage, &error) || !stage_discover(stage, &error))
 		raise_snowflake_error(&error);
@@ -204,6 +213,7 @@ files_open(Delivery *delivery, XLogRecPtr history_end, bool (*in_history)(XLogRe
 		if (stage->files != NIL)
 			sf_session_pause(delivery->session, pause);
 	}
+	watch(delivery, false);
 	MemoryContextSwitchTo(delivery->context);
 	delivery_apply_options(delivery);
 }
@@ -265,8 +275,11 @@ files_pump(Delivery *delivery, TimestampTz now)
 		MemoryContext scratch =
 			AllocSetContextCreate(files->stage->context, "loads", ALLOCSET_DEFAULT_SIZES);
 		MemoryContext old_context = MemoryContextSwitchTo(scratch);
-		long pause = follow_loads(delivery);
+		long pause;
 
+		watch(delivery, true);
+		pause = follow_loads(delivery);
+		watch(delivery, false);
 		delivery->poll_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), pause);
 		MemoryContextSwitchTo(old_context);
 		MemoryContextDelete(scratch);

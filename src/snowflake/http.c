@@ -33,6 +33,8 @@
 /* libcurl moves one buffer for each socket in a round. */
 #define MAX_PUMP_ROUNDS 64
 
+#define WATCH_INTERVAL_MS 200
+
 struct HttpClient
 {
 	const char *ca_file;
@@ -44,6 +46,8 @@ struct HttpClient
 	int running;	  /* transfers not yet done */
 	int reserved_fds; /* as told to fd.c */
 	bool has_news;	  /* a transfer has ended since the last http_wait() */
+	void (*watcher)(void *arg);
+	void *watcher_arg;
 	MemoryContextCallback cleanup;
 };
 
@@ -220,6 +224,13 @@ http_client_create(const char *ca_file, const char *proxy, int timeout_ms)
 	client->cleanup = (MemoryContextCallback){.func = release_client, .arg = client};
 	MemoryContextRegisterResetCallback(CurrentMemoryContext, &client->cleanup);
 	return client;
+}
+
+void
+http_set_watcher(HttpClient *client, void (*watcher)(void *arg), void *arg)
+{
+	client->watcher = watcher;
+	client->watcher_arg = arg;
 }
 
 /* Put off until a request is made, which the postmaster never does. */
@@ -507,6 +518,8 @@ sleep_and_pump(HttpClient *client, long timeout_ms, pgsocket wake_fd, uint32 wai
 
 	if (libcurl_ms >= 0 && (timeout_ms < 0 || libcurl_ms < timeout_ms))
 		timeout_ms = libcurl_ms;
+	if (client->watcher && (timeout_ms < 0 || timeout_ms > WATCH_INTERVAL_MS))
+		timeout_ms = WATCH_INTERVAL_MS;
 	if (timeout_ms != 0)
 		sleep_on_sockets(client, Min(timeout_ms, INT_MAX), wake_fd, wait_event);
 
@@ -514,6 +527,8 @@ sleep_and_pump(HttpClient *client, long timeout_ms, pgsocket wake_fd, uint32 wai
 	if (latch_was_set)
 		ResetLatch(MyLatch);
 	CHECK_FOR_INTERRUPTS();
+	if (client->watcher)
+		client->watcher(client->watcher_arg);
 	http_pump(client);
 	return latch_was_set;
 }

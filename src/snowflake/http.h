@@ -48,6 +48,9 @@ typedef struct HttpTransfer HttpTransfer;
 extern HttpClient *http_client_create(const char *ca_file, const char *proxy, int timeout_ms);
 extern HttpTransfer *http_start(HttpClient *client, const HttpRequest *request);
 
+/* Has every wait call "watcher", unless NULL, several times a second.  It may raise an error. */
+extern void http_set_watcher(HttpClient *client, void (*watcher)(void *arg), void *arg);
+
 extern bool http_done(const HttpTransfer *transfer);
 
 /* Waits for the reply.  False if there was none; any status counts as one. */

@@ -179,6 +179,8 @@ stream_start(Stream *stream)
 	if (progress->nchannels == 0 || progress->takes_over)
 		progress->nchannels = (int) stream->pipeline->options.channels;
 	stream->delivery = delivery_create(stream->pipeline, progress);
+	stream->delivery->on_pump = stream_on_pump;
+	stream->delivery->on_pump_arg = stream;
 	stream->records_are_whole = !progress->takes_over;
 	if (stream->pipeline->options.elastic)
 		elastic_open(stream->delivery);

@@ -36,9 +36,9 @@ read_requests(Stream *stream)
 	LWLockRelease(shared->lock);
 }
 
-/* Runs wherever delivery does, also deep inside a transaction being decoded. */
-static void
-on_pump(void *arg)
+/* Runs wherever delivery does: before decoding starts, and deep inside a transaction too. */
+void
+stream_on_pump(void *arg)
 {
 	Stream *stream = arg;
 	TimestampTz now = GetCurrentTimestamp();
@@ -48,7 +48,8 @@ on_pump(void *arg)
 	stream->published_at = now;
 
 	read_requests(stream);
-	publish_activity(stream);
+	if (stream->backfill)
+		publish_activity(stream);
 	if (TimestampDifferenceExceeds(stream->guarded_at, now,
 								   GUARD_INTERVAL_MS * (stream->caught_up ? 5 : 1)))
 		guard_limits(stream);
@@ -192,8 +193,6 @@ stream_run(Stream *stream)
 
 	stream->delivery->stream = &stream->capture->writer;
 	stream->delivery->safe_end = wal_safe_end;
-	stream->delivery->on_pump = on_pump;
-	stream->delivery->on_pump_arg = stream;
 
 	/* A standby that may take over must have the start's record before anything is sent. */
 	while (wal_safe_end() < XactLastCommitEnd)

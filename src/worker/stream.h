@@ -53,6 +53,7 @@ typedef struct Stream
 
 /* stream.c; returns only if the pipeline is not to run. */
 extern void stream_run(Stream *stream);
+extern void stream_on_pump(void *arg);
 
 /* start.c; returns false if the pipeline is not to run. */
 extern bool stream_start(Stream *stream);
