@@ -208,7 +208,7 @@ backfill_wants_turn(Backfill *backfill, bool caught_up)
 	backfill->insists = !caught_up;
 	if (!caught_up && !TimestampDifferenceExceeds(backfill->turn_at, now, MAX_TURN_GAP_MS) &&
 		delivery->streamed_bytes - backfill->streamed_at_turn <
-			(int64) delivery->batch_target * STREAM_BATCHES_PER_TURN)
+			(int64) delivery->parcel_target * STREAM_BATCHES_PER_TURN)
 		return false;
 
 	backfill->has_more = false;
@@ -369,7 +369,7 @@ read_ranges(Backfill *backfill, Reader *reader, TimestampTz deadline)
 		{
 			backfill->measured = copy->key.leaf;
 			backfill->rows_per_chunk =
-				chunk->parcel.rows * backfill->delivery->batch_target / chunk->parcel.lines.len;
+				chunk->parcel.rows * backfill->delivery->parcel_target / chunk->parcel.lines.len;
 		}
 		chunk_end(chunk);
 		backfill_book(backfill, copy, range, &reach, &chunk->parcel);

@@ -215,7 +215,7 @@ make_plan(Backfill *backfill, Reader *reader, List *ranges, TimestampTz deadline
 	plan->nlate = reader->copy->late.count;
 
 	plan->first = backfill->chunk.next;
-	plan->room = backfill->delivery->batch_target;
+	plan->room = backfill->delivery->parcel_target;
 	plan->limit = Min(plan->room + 32 * 1024, delivery_line_limit());
 	plan->max_rows = backfill->options->batch_rows;
 	plan->deadline = deadline;

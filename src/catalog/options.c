@@ -263,11 +263,10 @@ is_stage_url(const char *url)
 static void
 adapt_to_files(Jsonb *given, Options *options)
 {
-	options->batch_bytes = INT64CONST(4) * 1024 * 1024;
+	options->batch_bytes = INT64CONST(32) * 1024 * 1024;
 	options->flush_interval = 10000;
-	options->commit_poll_interval = 5000;
+	options->commit_poll_interval = options->auto_ingest ? 20000 : 5000;
 	options->commit_timeout = HOUR_MS / 6;
-	options->max_in_flight = MAX_IN_FLIGHT;
 	set_given(given, options);
 	options->max_channel_rate = options->max_channel_requests = 0;
 

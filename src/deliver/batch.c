@@ -43,6 +43,8 @@ delivery_line_fits(const Options *options, const char *line, int size)
 
 	if (size > MAX_ROW_BYTES)
 		return false;
+	if (options->files)
+		return true;
 	if (options->compress)
 		body_size = compressor_measure(line, size);
 
@@ -55,7 +57,10 @@ void
 delivery_apply_options(Delivery *delivery)
 {
 	const Options *options = &delivery->pipeline->options;
-	int64 target = Min(options->batch_bytes, delivery_line_limit());
+	int64 target;
+
+	delivery->batch_limit = options->files ? MAX_ROW_BYTES : delivery_line_limit();
+	target = Min(options->batch_bytes, delivery->batch_limit);
 
 	/* With larger batches, some second would hold more than the rate allows. */
 	if (options->max_channel_rate > 0)
@@ -66,7 +71,8 @@ delivery_apply_options(Delivery *delivery)
 		target = Min(target, options->max_channel_rate * 19 / 20 / requests);
 	}
 	delivery->batch_target = (int) Max(target, 1);
-	delivery->max_queued = delivery->ledger->nlanes > 4 ? 3 : 4;
+	delivery->parcel_target = Min(delivery->batch_target, delivery_line_limit());
+	delivery->max_queued = options->files ? 2 : (delivery->ledger->nlanes > 4 ? 3 : 4);
 	for (int i = 0; i < delivery->ledger->nlanes; i++)
 		delivery->channels[i].send_at =
 			Min(delivery->channels[i].send_at, GetCurrentTimestamp() + USECS_PER_SEC);
@@ -215,7 +221,7 @@ give_row_own_batch(Delivery *delivery, Channel *channel)
 	int size = lines->len - delivery->row_start;
 
 	lines->len = delivery->row_start;
-	if (size > delivery_line_limit() &&
+	if (size > delivery->batch_limit &&
 		!delivery_line_fits(&delivery->pipeline->options, row, size))
 		return false;
 
@@ -236,7 +242,7 @@ end_row(RowSink *sink)
 	Channel *channel = delivery->writing;
 	int size = channel->filling->lines.len - delivery->row_start;
 
-	if (unlikely(channel->filling->lines.len > delivery_line_limit()) &&
+	if (unlikely(channel->filling->lines.len > delivery->batch_limit) &&
 		!give_row_own_batch(delivery, channel))
 		return false;
 
@@ -333,12 +339,14 @@ delivery_send_watermark(Delivery *delivery, XLogRecPtr decoded_end, bool at_once
 int
 delivery_parcel_room(Delivery *delivery, bool insist)
 {
+	const Options *options = &delivery->pipeline->options;
 	int nchannels = delivery->ledger->nlanes;
 	Channel *best = &delivery->channels[delivery->chunk_channel];
+	int room;
 
 	/* A short queue keeps streamed rows from waiting long behind parcels. */
 	int allowed = insist ? delivery->max_queued + 1
-						 : (delivery->pipeline->options.max_channel_rate > 0 ? 2 : 4);
+						 : (options->max_channel_rate > 0 || options->files ? 2 : 4);
 
 	if (best->filling && best->filling->lines.len > delivery->batch_target / 8 * 7)
 		delivery_close_batch(delivery, best);
@@ -359,7 +367,8 @@ delivery_parcel_room(Delivery *delivery, bool insist)
 	}
 
 	delivery->chunk_channel = best->number;
-	return Max(delivery->batch_target - (best->filling ? best->filling->lines.len : 0), 1);
+	room = delivery->batch_target - (best->filling ? best->filling->lines.len : 0);
+	return Max(Min(room, delivery->parcel_target), 1);
 }
 
 int
@@ -371,7 +380,7 @@ delivery_add_parcel(Delivery *delivery, Parcel *parcel)
 
 	if (batch && batch->span &&
 		(batch->lines.len + parcel->lines.len >
-			 Min(delivery->batch_target + BATCH_MARGIN, delivery_line_limit()) ||
+			 Min(delivery->batch_target + BATCH_MARGIN, delivery->batch_limit) ||
 		 (max_rows > 0 && batch->span->rows + parcel->rows > max_rows)))
 		delivery_close_batch(delivery, channel);
 	batch = channel->filling ? channel->filling : begin_batch(delivery, channel);

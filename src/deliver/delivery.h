@@ -97,6 +97,8 @@ struct Delivery
 	int bytes_since_pump;
 
 	int batch_target;
+	int batch_limit;
+	int parcel_target; /* less than a batch only where that is a file */
 	int max_queued;
 	int chunk_channel;
 	List *spare_batches;

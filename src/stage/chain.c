@@ -218,8 +218,8 @@ stage_copy(Stage *stage, StagedFile *file, SfError *error)
 	copy.state = LOAD_UNKNOWN;
 
 	/* If the name is taken, it is by another copy of the same. */
-	if (!bucket_get(&stage->bucket, stage_path(stage, file), (size_t) 2 * SF_MAX_REQUEST_BYTES,
-					&reply, error) ||
+	if (!bucket_get(&stage->bucket, stage_path(stage, file), (size_t) 2 * MAX_ROW_BYTES, &reply,
+					error) ||
 		!bucket_put_finish(stage_upload(stage, &copy, reply.body, reply.size), &created, error))
 		return false;
 	*file = copy;
