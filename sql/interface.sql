@@ -117,6 +117,14 @@ SELECT sfpipe_add_table('M', 'orders');
 SELECT sfpipe_add_table('M', 'orders', columns => '{id,total}', row_filter => 'whoami(id)');
 SELECT line::json -> 'new' FROM sfpipe_preview('M', 1) line;
 RESET ROLE;
+
+-- When a superuser manages that pipeline, the user's code still runs as the user.
+CREATE SCHEMA _timescaledb_catalog;
+CREATE VIEW _timescaledb_catalog.hypertable AS
+SELECT 'public' AS schema_name, 'orders' AS table_name WHERE whoami(0);
+SELECT sfpipe_add_table('M', 'orders', columns => '{id,total}', row_filter => 'whoami(0)');
+DROP SCHEMA _timescaledb_catalog CASCADE;
+
 ALTER TABLE orders ENABLE ROW LEVEL SECURITY;
 SELECT count(*) FROM sfpipe_preview('M');
 SELECT sfpipe_add_table('M', 'orders', columns => '{id}');

@@ -36,10 +36,22 @@ CREATE FUNCTION sfpipe.chosen_tables(id bigint) RETURNS SETOF oid LANGUAGE sql S
 	SELECT relation FROM sfpipe.table_rule WHERE pipeline_id = $1 AND removed
 $$;
 
+CREATE FUNCTION sfpipe.check_layout(p sfpipe.pipeline) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+	IF sfpipe.is_flat(p)
+	   AND ((SELECT count(*) FROM sfpipe.chosen_tables(p.id)) > 1
+			OR EXISTS (SELECT FROM sfpipe.schema_rule WHERE pipeline_id = p.id)) THEN
+		RAISE feature_not_supported USING
+			MESSAGE = 'a pipeline with the flat layout captures one table',
+			HINT = 'Create a pipeline for each table, or use the envelope layout.';
+	END IF;
+END $$;
+
 /* The name of the extension that keeps this table's rows somewhere else, if any. */
 CREATE FUNCTION sfpipe.rows_kept_by(relation oid) RETURNS text LANGUAGE plpgsql STABLE AS $$
 BEGIN
-	IF to_regclass('_timescaledb_catalog.hypertable') IS NOT NULL THEN
+	/* Anyone could make a view of that name, and it would run with our rights. */
+	IF EXISTS (SELECT FROM pg_extension WHERE extname = 'timescaledb') THEN
 		PERFORM FROM _timescaledb_catalog.hypertable
 		WHERE format('%I.%I', schema_name, table_name) = sfpipe.qualified_name(relation);
 		IF FOUND THEN
@@ -79,7 +91,9 @@ BEGIN
 	INTO r.column_names, r.column_numbers
 	FROM unnest(r.column_names) typed, sfpipe.find_column(r.relation, typed) c;
 
-	SELECT * INTO r.filter_tree, r.filter_columns FROM sfpipe.parse_filter(r.relation, r.row_filter);
+	SELECT f.* INTO r.filter_tree, r.filter_columns
+	FROM sfpipe.pipeline p, sfpipe.parse_filter(r.relation, r.row_filter, p.owner) f
+	WHERE p.id = r.pipeline_id;
 	r.relation_name := sfpipe.qualified_name(r.relation);
 	RETURN r;
 END $$;
@@ -218,11 +232,7 @@ BEGIN
 			USING HINT = trouble.cure;
 	END LOOP;
 
-	IF sfpipe.is_flat(p) AND (SELECT count(*) FROM sfpipe.chosen_tables(p.id)) > 1 THEN
-		RAISE feature_not_supported USING
-			MESSAGE = 'a pipeline with the flat layout captures one table',
-			HINT = 'Create a pipeline for each table, or use the envelope layout.';
-	END IF;
+	PERFORM sfpipe.check_layout(p);
 	IF r.version IS DISTINCT FROM old.version THEN
 		PERFORM sfpipe.signal_table(p.id, 't', relation);
 	END IF;
@@ -275,11 +285,6 @@ BEGIN
 			MESSAGE = format('permission denied for schema %s', schema),
 			HINT = format('Grant USAGE on it to %s, who owns the pipeline.', p.owner);
 	END IF;
-	IF sfpipe.is_flat(p) THEN
-		RAISE feature_not_supported USING
-			MESSAGE = 'a pipeline with the flat layout captures one table',
-			HINT = 'Use sfpipe_add_table(), or the envelope layout.';
-	END IF;
 
 	PERFORM sfpipe.rebind_restored(p);
 	insert_only := coalesce(insert_only, false);
@@ -289,6 +294,7 @@ BEGIN
 	SELECT p.id, schema, insert_only, coalesce(backfill, sfpipe.backfills(p)), schema
 	WHERE NOT EXISTS (
 		SELECT FROM sfpipe.schema_rule s WHERE s.pipeline_id = p.id AND s.namespace = schema);
+	PERFORM sfpipe.check_layout(p);
 
 	FOR t IN SELECT c.oid::regclass AS relation, sfpipe.rows_kept_by(c.oid) AS keeper, trouble.*
 			 FROM pg_class c, sfpipe.table_problem(p.id, c.oid) trouble

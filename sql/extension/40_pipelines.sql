@@ -56,12 +56,8 @@ BEGIN
 	UPDATE sfpipe.pipeline SET options = jsonb_strip_nulls(options || jsonb_build_object(key, value))
 	WHERE id = p.id RETURNING * INTO p;
 
-	IF key = 'layout' AND sfpipe.is_flat(p)
-	   AND ((SELECT count(*) FROM sfpipe.chosen_tables(p.id)) > 1
-			OR EXISTS (SELECT FROM sfpipe.schema_rule WHERE pipeline_id = p.id)) THEN
-		RAISE feature_not_supported USING
-			MESSAGE = 'a pipeline with the flat layout captures one table',
-			HINT = 'Create a pipeline for each table.';
+	IF key = 'layout' THEN
+		PERFORM sfpipe.check_layout(p);
 	END IF;
 
 	/* Until the first start, the tables chosen so far follow the option. */

@@ -17,7 +17,8 @@ BEGIN
 		EXECUTE pg_catalog.format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', f.signature);
 		IF f.proname ~ '^(sfpipe|monitor)_' AND f.proname <> 'sfpipe_query' THEN
 			EXECUTE pg_catalog.format(
-				'ALTER FUNCTION %s SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off',
+				'ALTER FUNCTION %s SECURITY DEFINER SET search_path = pg_catalog, pg_temp '
+				'SET standard_conforming_strings = on SET jit = off',
 				f.signature);
 		END IF;
 		IF f.proname ~ '^monitor_' THEN

@@ -112,9 +112,9 @@ parse_condition(Relation rel, const char *text)
 	return condition;
 }
 
-/* Parsing folds constants, which runs functions: so it is done with the caller's rights. */
+/* Parsing folds constants, which runs functions: so it is done as the pipeline's owner. */
 static Node *
-parse_as_caller(Relation rel, char *text)
+parse_as_owner(Relation rel, char *text, Oid owner)
 {
 	ErrorContextCallback callback = {error_context_stack, locate_error_in_filter, text};
 	char *schema = get_namespace_name(RelationGetNamespace(rel));
@@ -127,7 +127,7 @@ parse_as_caller(Relation rel, char *text)
 					  psprintf("pg_catalog, %s, public, pg_temp", quote_identifier(schema)),
 					  PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
 	GetUserIdAndSecContext(&user, &security);
-	SetUserIdAndSecContext(GetOuterUserId(), security | SECURITY_RESTRICTED_OPERATION);
+	SetUserIdAndSecContext(owner, security | SECURITY_RESTRICTED_OPERATION);
 	error_context_stack = &callback;
 
 	condition = parse_condition(rel, text);
@@ -145,7 +145,7 @@ sfpipe_parse_filter(PG_FUNCTION_ARGS)
 {
 	Relation rel = relation_open(PG_GETARG_OID(0), AccessShareLock);
 	TupleDesc desc = RelationGetDescr(rel);
-	Node *condition = parse_as_caller(rel, text_to_cstring(PG_GETARG_TEXT_PP(1)));
+	Node *condition = parse_as_owner(rel, text_to_cstring(PG_GETARG_TEXT_PP(1)), PG_GETARG_OID(2));
 	Datum *names = palloc(sizeof(Datum) * desc->natts);
 	Datum values[2];
 	bool nulls[2] = {false, false};
