@@ -9,6 +9,7 @@
 #include "miscadmin.h"
 #include "utils/guc.h"
 
+#include "catalog/ownership.h"
 #include "worker/control.h"
 #include "worker/launcher.h"
 #include "worker/shared.h"
@@ -34,5 +35,9 @@ _PG_init(void)
 
 	shared_install_hooks();
 	control_install_hooks();
-	launcher_register();
+	ownership_install_hook();
+
+	/* pg_upgrade has read the old cluster's counters by now, and nothing else may write. */
+	if (!IsBinaryUpgrade)
+		launcher_register();
 }

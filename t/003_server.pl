@@ -47,6 +47,23 @@ $t->wait_for_state('P', 'streaming');
 $t->catch_up('P');
 is(scalar(grep { $_->{new} } $t->landed('P')), 1, 'until it is reset; nothing is lost');
 
+# As pg_upgrade starts it.
+$node->stop;
+PostgreSQL::Test::Utils::system_or_bail('pg_ctl', 'start', '-D', $node->data_dir, '-l', $node->logfile, '-o', '-b');
+is($t->sql("SELECT count(*) FROM pg_stat_activity WHERE backend_type LIKE 'snowflake%'"), 0, 'no worker runs in an upgrade');
+PostgreSQL::Test::Utils::system_or_bail('pg_ctl', 'stop', '-D', $node->data_dir);
+$node->start;
+
+# A serializable transaction can fail after its last chance to act.
+$t->define_pipeline('S', 't');
+$t->sql('CREATE TABLE a (n int); CREATE TABLE b (n int)');
+my $starter = $node->background_psql('postgres', on_error_stop => 0);
+$starter->query_safe("BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT sfpipe_start('S'); INSERT INTO a SELECT count(*) FROM b");
+$t->sql('BEGIN ISOLATION LEVEL SERIALIZABLE; INSERT INTO b SELECT count(*) FROM a; COMMIT');
+$starter->query('COMMIT');
+$starter->quit;
+is($t->status('S', 'state, slot_name'), 'stopped|', 'a start that fails to commit leaves no slot');
+
 # Wrong names and logins fail with their cure, and resume once mended.
 $t->define_pipeline('Q', 't', pipe => 'MISSPELT', provision => 'false');
 like($t->sql("SELECT item, hint FROM sfpipe_check('Q') WHERE NOT ok"), qr/^pipe\|./, 'a missing pipe');
@@ -60,6 +77,23 @@ $t->sql("SELECT sfpipe_set('Q', 'pipe', 'spelt'), sfpipe_resume('Q')");
 $t->catch_up('Q');
 is(join('', map { $_->{op} } $t->landed('SPELT')), 'STRC', 'the right name is the cure');
 like($t->error_of("SELECT sfpipe_set('Q', 'pipe', 'OTHER')"), qr/cannot change/, 'and then stays');
+
+# A role's pipelines and connections go where its other objects go.
+$t->sql('CREATE ROLE first SUPERUSER; CREATE ROLE heir SUPERUSER');
+{
+	local $ENV{PGOPTIONS} = '-c role=first';
+	$t->create_connection('theirs');
+	$t->create_pipe('R', 'R_LOG');
+	$t->sql("SELECT sfpipe_create('R', 'ANALYTICS', 'RAW', '{t}', 'theirs'); SELECT sfpipe_start('R')");
+}
+$t->sql('REASSIGN OWNED BY first TO heir; DROP OWNED BY first; DROP ROLE first; INSERT INTO t VALUES (2)');
+$t->catch_up('R');
+is(join(',', sort map { $_->{new}{id} // () } $t->landed('R')), '1,2', 'REASSIGN OWNED hands a pipeline over');
+my $slot = $t->status('R', 'slot_name');
+$t->sql('DROP OWNED BY heir');
+is( $t->sql("SELECT string_agg(name, '' ORDER BY name), (SELECT count(*) FROM sfpipe.connection),
+		(SELECT count(*) FROM pg_replication_slots WHERE slot_name = '$slot') FROM sfpipe_status"),
+	'PQS|1|0', 'DROP OWNED drops it, with its connection and slot');
 
 # Nothing is left behind, whatever is dropped.
 my $leftovers = "SELECT (SELECT count(*) FROM pg_replication_slots WHERE database = 'doomed') +

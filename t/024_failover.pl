@@ -38,10 +38,12 @@ if ($has_failover_slots)
 
 	# This time the standby is not waited for, and misses a commit that lands.
 	$standby = $t->add_standby;
-	$t->sql('ALTER SYSTEM RESET synchronized_standby_slots; SELECT pg_reload_conf()');
 	$standby->stop;
+	$t->sql("SELECT sfpipe_stop('P'); SELECT sfpipe_start('P')");
+	$t->wait_for_status('P', "bottleneck = 'standby' OR hint LIKE 'A standby%'");
+	$t->sql('ALTER SYSTEM RESET synchronized_standby_slots; SELECT pg_reload_conf()');
 	write_rows();
-	$t->catch_up('P');
+	is($t->sql("SELECT sfpipe_wait('P')"), 't', 'a reload ends the wait for a standby that is gone');
 	$t->node->stop('immediate');
 	$standby->append_conf('postgresql.conf', 'snowflake_pipe.enabled = off');
 	$standby->start;

@@ -16,7 +16,7 @@ AS 'MODULE_PATHNAME', 'sfpipe_validate_options' LANGUAGE C STRICT;
 CREATE FUNCTION sfpipe.validate_connection(name text) RETURNS void
 AS 'MODULE_PATHNAME', 'sfpipe_validate_connection' LANGUAGE C STRICT;
 
-CREATE FUNCTION sfpipe.parse_filter(relation regclass, row_filter text,
+CREATE FUNCTION sfpipe.parse_filter(relation regclass, row_filter text, owner regrole,
 									OUT tree text, OUT columns text[])
 AS 'MODULE_PATHNAME', 'sfpipe_parse_filter' LANGUAGE C STRICT;
 
@@ -41,6 +41,10 @@ AS 'MODULE_PATHNAME', 'sfpipe_check_snowflake' LANGUAGE C STRICT;
 /* Keeps the worker from writing its records until the transaction ends. */
 CREATE FUNCTION sfpipe.lock_pipeline(pipeline_id bigint) RETURNS void
 AS 'MODULE_PATHNAME', 'sfpipe_lock_pipeline' LANGUAGE C STRICT;
+
+/* The same for all workers.  An update script calls it first. */
+CREATE FUNCTION sfpipe.lock_catalog() RETURNS void
+AS 'MODULE_PATHNAME', 'sfpipe_lock_catalog' LANGUAGE C;
 
 /* Returns where capture begins, or null if the worker has to make the slot. */
 CREATE FUNCTION sfpipe.create_slot(pipeline_id bigint) RETURNS pg_lsn

@@ -27,13 +27,20 @@ decode_to_present(Backfill *backfill, Copy *copy, XidSet *witnessed)
 	Decoder *decoder = backfill->decoder;
 	CopyKey key = copy->key;
 	XLogRecPtr target = wal_insert_end();
+	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), PATIENCE_MS);
 
 	XLogFlush(target);
+	while (wal_safe_end() < target)
+	{
+		if (GetCurrentTimestamp() >= deadline)
+			return NULL;
+		delivery_wait(backfill->delivery, 10);
+	}
+
 	copy->witnessed = witnessed;
 	wal_switch_caches();
-	while (decoder->end < target)
-		if (decoder_run(decoder, Min(target, wal_safe_end())) && decoder->end < target)
-			delivery_wait(backfill->delivery, 10);
+	while (!decoder_run(decoder, target))
+		;
 	wal_switch_caches();
 
 	copy = owed_find(backfill->owed, key.table, key.leaf);

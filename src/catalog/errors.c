@@ -7,11 +7,15 @@
 #include "compat.h"
 
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
 
 #include "catalog/errors.h"
 #include "catalog/query.h"
 
 #define ERRORS_KEPT 100
+
+/* An error that persists is logged again after this long. */
+#define LOG_INTERVAL_MS (10 * 60 * 1000)
 
 typedef struct LoggedError
 {
@@ -41,6 +45,24 @@ raise_broken_continuity(const char *message, const char *cause)
 	raise_with_fate(FATE_RESYNC, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 					errmsg_internal("%s", message), errhint("%s", cause));
 	pg_unreachable();
+}
+
+/* Messages carry timings and the like, so the code decides what is the same. */
+bool
+error_is_news(ErrorNote *note, int sqlstate, bool is_repeat)
+{
+	static TimestampTz logged_at = 0;
+	static char logged_code[sizeof(note->code)];
+
+	if (note->code[0] == '\0')
+		strlcpy(note->code, unpack_sql_state(sqlstate), sizeof(note->code));
+	if (is_repeat && strcmp(logged_code, note->code) == 0 &&
+		!TimestampDifferenceExceeds(logged_at, GetCurrentTimestamp(), LOG_INTERVAL_MS))
+		return false;
+
+	logged_at = GetCurrentTimestamp();
+	strlcpy(logged_code, note->code, sizeof(logged_code));
+	return true;
 }
 
 static void

@@ -41,6 +41,9 @@ extern ErrorNote error_note;
 pg_noreturn extern void raise_snowflake_error(const SfError *error);
 pg_noreturn extern void raise_broken_continuity(const char *message, const char *cause);
 
+/* Whether to log an error; "is_repeat" if nothing has worked since the last.  Fills in its code. */
+extern bool error_is_news(ErrorNote *note, int sqlstate, bool is_repeat);
+
 /* Usable while decoding: the entry waits in memory for error_log_store(). */
 extern void error_log_add(const ErrorNote *note, const char *message, const char *hint);
 extern bool error_log_has_news(void);

@@ -7,9 +7,12 @@
 #include "compat.h"
 
 #include "access/xact.h"
+#include "catalog/pg_extension.h"
 #include "catalog/pg_type.h"
+#include "commands/extension.h"
 #include "executor/spi.h"
 #include "pgstat.h"
+#include "storage/lmgr.h"
 #include "storage/proc.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
@@ -19,6 +22,27 @@
 #include "catalog/query.h"
 
 static MemoryContext context_before_begin;
+
+/*
+ * DROP EXTENSION and update scripts lock our tables in their own order.  They lock
+ * the extension first, so a worker that does the same cannot deadlock with them.
+ */
+static void
+catalog_lock(LOCKMODE mode)
+{
+	Oid extension = get_extension_oid("snowflake_pipe", true);
+
+	if (OidIsValid(extension))
+		LockDatabaseObject(ExtensionRelationId, extension, 0, mode);
+}
+
+PG_FUNCTION_INFO_V1(sfpipe_lock_catalog);
+Datum
+sfpipe_lock_catalog(PG_FUNCTION_ARGS)
+{
+	catalog_lock(ExclusiveLock);
+	PG_RETURN_VOID();
+}
 
 void
 catalog_begin(void)
@@ -30,6 +54,7 @@ catalog_begin(void)
 	context_before_begin = CurrentMemoryContext;
 	SetCurrentStatementStartTimestamp();
 	StartTransactionCommand();
+	catalog_lock(ShareLock);
 	SPI_connect();
 	PushActiveSnapshot(GetTransactionSnapshot());
 }

@@ -72,7 +72,7 @@ slot_inspect(const char *name)
 		facts.usable = copy.data.database == MyDatabaseId && !slot_is_invalidated(&copy) &&
 					   strcmp(NameStr(copy.data.plugin), PLUGIN_NAME) == 0;
 		facts.restart_lsn = copy.data.restart_lsn;
-		facts.temporary = copy.data.persistency == RS_TEMPORARY;
+		facts.my_temporary = copy.data.persistency == RS_TEMPORARY && copy.active_pid == MyProcPid;
 	}
 	LWLockRelease(ReplicationSlotControlLock);
 	return facts;

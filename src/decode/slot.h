@@ -12,7 +12,7 @@ typedef struct SlotFacts
 {
 	bool exists;
 	bool active;
-	bool temporary;
+	bool my_temporary;
 	bool usable; /* ours by its plugin and database, and not invalidated */
 	XLogRecPtr restart_lsn;
 } SlotFacts;

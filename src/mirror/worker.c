@@ -213,7 +213,6 @@ survive_error(MirrorWorker *worker, MemoryContext turn_context)
 	MirrorActivity *activity = &worker->entry->mirror;
 	ErrorData *error;
 	const char *hint;
-	bool is_news;
 
 	HOLD_INTERRUPTS();
 	MemoryContextSwitchTo(turn_context);
@@ -233,18 +232,15 @@ survive_error(MirrorWorker *worker, MemoryContext turn_context)
 						 "Snowflake, undo that, or drop it and run sfpipe_resync().";
 
 	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
-	is_news = strncmp(activity->error, error->message, sizeof(activity->error) / 2) != 0;
 	set_text(activity->error, error->message);
 	set_text(activity->hint, hint);
 	LWLockRelease(shared->lock);
 
-	if (is_news)
+	if (error_is_news(&error_note, error->sqlerrcode, worker->failures > 1))
 	{
 		ereport(WARNING, errcode(error->sqlerrcode),
 				errmsg("could not update the mirrors: %s", error->message), errhint("%s", hint),
 				error->context ? errcontext("%s", error->context) : 0);
-		if (error_note.code[0] == '\0')
-			strlcpy(error_note.code, unpack_sql_state(error->sqlerrcode), sizeof(error_note.code));
 		error_log_add(&error_note, error->message, hint);
 		catalog_begin();
 		if (pipeline_load(worker->entry->id))

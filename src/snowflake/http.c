@@ -596,7 +596,8 @@ http_finish(HttpTransfer *transfer, SfReply *reply, SfError *error)
 	long status = 0;
 
 	while (transfer->running)
-		latch_was_set |= sleep_and_pump(transfer->client, -1, PGINVALID_SOCKET, PG_WAIT_EXTENSION);
+		latch_was_set |= sleep_and_pump(transfer->client, -1, PGINVALID_SOCKET,
+										register_wait_event("SnowflakePipeRequest"));
 
 	/* That wake-up was meant for the caller's own loop. */
 	if (latch_was_set)

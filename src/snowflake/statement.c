@@ -48,7 +48,7 @@ sf_session_pause(SfSession *session, long ms)
 	TimestampTz until = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), ms);
 
 	do
-		sf_session_wait(session, ms, PGINVALID_SOCKET, PG_WAIT_EXTENSION);
+		sf_session_wait(session, ms, PGINVALID_SOCKET, register_wait_event("SnowflakePipeRequest"));
 	while ((ms = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), until)) > 0);
 }
 

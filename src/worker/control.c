@@ -50,6 +50,7 @@ typedef struct Action
 	NameData slot;
 	SubTransactionId subtransaction;
 	bool cancelled;
+	bool persisted; /* the slot; a serializable transaction can still fail after that */
 } Action;
 
 static List *actions = NIL; /* in TopTransactionContext */
@@ -145,22 +146,25 @@ await_effect(const Action *action, TimestampTz deadline)
 		pg_usleep(2000);
 }
 
-/* It is temporary, so any error or the session's end has dropped it, or will. */
+/* While it is temporary, any error or the session's end may have dropped it already. */
 static void
 drop_unkept_slot(const Action *action)
 {
-	if (action->kind == ACTION_KEEP_SLOT && slot_inspect(NameStr(action->slot)).temporary &&
-		MyReplicationSlot == NULL)
+	if (action->kind == ACTION_KEEP_SLOT && MyReplicationSlot == NULL &&
+		(action->persisted || slot_inspect(NameStr(action->slot)).my_temporary))
 		ReplicationSlotDrop(NameStr(action->slot), true);
 }
 
 static void
-keep_slot(const Action *action)
+keep_slot(Action *action)
 {
 	if (action->cancelled)
 		drop_unkept_slot(action);
-	else if (slot_inspect(NameStr(action->slot)).temporary)
+	else if (slot_inspect(NameStr(action->slot)).my_temporary)
+	{
 		slot_persist(NameStr(action->slot));
+		action->persisted = true;
+	}
 	else
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("the new pipeline's slot was lost to an error later in this transaction"),
@@ -361,7 +365,7 @@ announce_wait(void)
 			return;
 		}
 		(void) WaitLatch(MyLatch, WL_LATCH_SET | WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, 10,
-						 PG_WAIT_EXTENSION);
+						 register_wait_event("SnowflakePipeSlot"));
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
 	}

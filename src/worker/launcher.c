@@ -199,6 +199,12 @@ tend_pipeline(int index)
 	/* The limit also holds for a stopped pipeline: its worker comes just to enforce it. */
 	if (!entry->wanted[WORKER_STREAM] && shared_retains_too_much(entry))
 		entry->wanted[WORKER_STREAM] = true;
+
+	/* Without a slot, as after DROP DATABASE, there is nothing to keep the entry for. */
+	if (!entry->wanted[WORKER_STREAM] && entry->max_retained_wal > 0 &&
+		!slot_inspect(NameStr(entry->slot)).exists)
+		entry->max_retained_wal = 0;
+
 	for (int kind = 0; kind < WORKER_KINDS; kind++)
 	{
 		missing[kind] = workers_enabled && entry->wanted[kind] && entry->pid[kind] == 0;

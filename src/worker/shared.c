@@ -192,6 +192,10 @@ static const char *const fixed_settings[][2] = {
 	{"max_parallel_workers_per_gather", "0"},
 	{"jit", "off"},
 	{"session_replication_role", "origin"},
+	{"role", "none"},
+	{"standard_conforming_strings", "on"},
+	{"array_nulls", "on"},
+	{"transform_null_equals", "off"},
 };
 
 void

@@ -61,7 +61,7 @@ take_slot(Stream *stream)
 	if (!slot.usable)
 		raise_broken_continuity(
 			psprintf("replication slot \"%s\" is no longer valid", name),
-			"The server removed WAL that it needed; see max_slot_wal_keep_size.");
+			"The server gave it up, as max_slot_wal_keep_size or a timeout for idle slots asks.");
 
 	acquire_slot(name);
 	if (MyReplicationSlot->data.confirmed_flush > ledger_slot_lsn(stream->progress->resume_lsn))

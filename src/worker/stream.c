@@ -47,6 +47,8 @@ stream_on_pump(void *arg)
 		return;
 	stream->published_at = now;
 
+	/* A change to synchronized_standby_slots may be what a wait is for. */
+	worker_reload_settings();
 	read_requests(stream);
 	if (stream->backfill)
 		publish_activity(stream);
@@ -70,6 +72,7 @@ reload(Stream *stream)
 	record_begin(stream);
 	fresh = stream_read_pipeline(stream);
 	if (fresh == NULL || !fresh->running || strcmp(fresh->login, stream->pipeline->login) != 0 ||
+		fresh->owner != stream->pipeline->owner ||
 		fresh->options.request_timeout != options->request_timeout ||
 		fresh->options.elastic != options->elastic || fresh->options.files != options->files ||
 		fresh->options.auto_ingest != options->auto_ingest ||
@@ -137,7 +140,6 @@ run_once(Stream *stream)
 	Owed *owed = stream->capture->owed;
 	bool wants_record = false;
 
-	worker_reload_settings();
 	read_requests(stream);
 	if (stream->changed_at != 0)
 		reload(stream);

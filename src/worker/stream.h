@@ -33,6 +33,7 @@ typedef struct Stream
 	TimestampTz changed_at; /* when a change of configuration was noticed, or 0 */
 	TimestampTz published_at;
 	TimestampTz guarded_at;
+	TimestampTz unhindered_at; /* when it last was not both refused and holding a snapshot */
 	TimestampTz caught_up_at;
 	int64 spill_bytes;
 	char warning[256];

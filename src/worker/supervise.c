@@ -26,9 +26,6 @@
 
 #define REFUSALS_TO_FAIL 3
 
-/* An error that persists is logged again after this long. */
-#define LOG_INTERVAL_MS (10 * 60 * 1000)
-
 typedef struct Failure
 {
 	ErrorNote note;
@@ -40,8 +37,7 @@ typedef struct Failure
 static int failures_in_a_row = 0;
 static int refusals_in_a_row = 0;
 
-/* An error in encoding a row comes back on every replay, unless the server was short of something.
- */
+/* An error in encoding a row comes back on every replay, unless it was a shortage. */
 static Fate
 decide_fate(const ErrorNote *note, int sqlstate)
 {
@@ -100,6 +96,7 @@ catch_failure(Stream *stream)
 	TeardownHistoricSnapshot(true);
 	AbortOutOfAnyTransaction();
 	LWLockReleaseAll();
+	ConditionVariableCancelSleep();
 	pgstat_report_wait_end();
 	compressor_cancel();
 	slot_release();
@@ -109,8 +106,6 @@ catch_failure(Stream *stream)
 	if (stream->healthy)
 		failures_in_a_row = refusals_in_a_row = 0;
 	failure.note.fate = decide_fate(&failure.note, error->sqlerrcode);
-	if (failure.note.code[0] == '\0')
-		strlcpy(failure.note.code, unpack_sql_state(error->sqlerrcode), sizeof(failure.note.code));
 	failure.sqlstate = error->sqlerrcode;
 	failure.message = error->message;
 	failure.hint = compose_hint(stream, &failure, error->hint);
@@ -119,20 +114,14 @@ catch_failure(Stream *stream)
 
 /* Returns whether the failure is news. */
 static bool
-log_failure(Stream *stream, const Failure *failure)
+log_failure(Stream *stream, Failure *failure)
 {
-	static TimestampTz logged_at = 0;
-	static char logged_code[sizeof(failure->note.code)];
 	bool retrying = failure->note.fate == FATE_RETRY;
 	const char *name = stream->pipeline ? stream->pipeline->name : NameStr(stream->entry->slot);
 
-	/* Messages carry timings and the like, so the code decides what is the same. */
-	if (retrying && failures_in_a_row > 0 && strcmp(logged_code, failure->note.code) == 0 &&
-		!TimestampDifferenceExceeds(logged_at, GetCurrentTimestamp(), LOG_INTERVAL_MS))
+	if (!error_is_news(&failure->note, failure->sqlstate, retrying && failures_in_a_row > 0))
 		return false;
 
-	logged_at = GetCurrentTimestamp();
-	strlcpy(logged_code, failure->note.code, sizeof(logged_code));
 	ereport(retrying ? LOG : WARNING, errcode(failure->sqlstate),
 			errmsg("pipeline \"%s\" %s: %s", name, retrying ? "will retry" : "has failed",
 				   failure->message),
@@ -187,7 +176,7 @@ pause_before_retry(Stream *stream)
 
 /* An error in here ends the worker, and the launcher starts another. */
 static void
-handle_failure(Stream *stream, const Failure *failure)
+handle_failure(Stream *stream, Failure *failure)
 {
 	Fate fate = failure->note.fate;
 
