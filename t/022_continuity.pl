@@ -6,7 +6,7 @@ use PipeTest;
 use Replay;
 use Test::More;
 
-my $t = PipeTest->new(settings => { commit_delay => 0.02 });
+my $t = PipeTest->new(init => [ has_archiving => 1 ], settings => { commit_delay => 0.02 });
 my $node = $t->node;
 
 $t->sql('CREATE TABLE t (id serial PRIMARY KEY)');
@@ -84,11 +84,25 @@ is(($t->landed('P'))[-1]{epoch}, $epoch, 'none of these needed a resync');
 # Copies of the database leave the original's channel alone.
 my $opens = $t->counter('open');
 $node->backup('base');
+$t->sql("SELECT pg_create_restore_point('then')");
+write_row() for 1 .. 5;
+$t->sql('SELECT pg_switch_wal()');
+$t->catch_up('P');
+$node->poll_query_until('postgres', "SELECT count(*) = 0 FROM pg_ls_archive_statusdir() WHERE name LIKE '%.ready'");
 my $clone = PostgreSQL::Test::Cluster->new('clone');
 $clone->init_from_backup($node, 'base');
+$clone->append_conf('postgresql.conf', 'archive_mode = off');
 $clone->start;
 ok($clone->poll_query_until('postgres', "SELECT state = 'failed' FROM sfpipe_status"), 'a base backup fails');
 $clone->stop;
+
+my $restored = PostgreSQL::Test::Cluster->new('restored');
+$restored->init_from_backup($node, 'base', has_restoring => 1, standby => 0);
+$restored->append_conf('postgresql.conf', "recovery_target_name = 'then'\nrecovery_target_action = promote");
+$restored->start;
+ok($restored->poll_query_until('postgres', "SELECT state = 'failed' FROM sfpipe_status"),
+	'and so does a point-in-time restore');
+$restored->stop;
 
 $t->create_connection('inline', private_key_file => undef, token => 'secret-token');
 $t->sql('CREATE DATABASE restored');
@@ -127,5 +141,13 @@ $t->wait_until('one of two writers to stop', sub {
 	$_->safe_psql('postgres', 'INSERT INTO t DEFAULT VALUES') for $node, $rival;
 	grep { $_->safe_psql('postgres', 'SELECT state FROM sfpipe_status') eq 'failed' } $node, $rival });
 pass('two live writers stop rather than fight');
+
+# The original is lost, and the restored server takes its place, at an earlier LSN.
+$_->stop for $node, $rival;
+$restored->start;
+$t->{node} = $restored;
+$t->sql("SELECT sfpipe_resync('P')");
+write_row();
+is(Replay::compare($t, 'P', 't'), '', 'a resync takes Snowflake back to the restored point');
 
 done_testing();

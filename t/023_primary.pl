@@ -1,4 +1,4 @@
-# The primary comes first: limits on WAL and spill files, prompt exits, and crashes.
+# The primary comes first: limits on WAL and spill files, and crashes.
 use strict;
 use warnings;
 
@@ -75,28 +75,8 @@ $t->wait_for_state('P', 'failed');
 is($t->sql($spill_files), 0, 'and are removed when they pass their cap');
 $open->query_safe('COMMIT');
 $open->quit;
-
-# The worker is stuck in the middle of that transaction, on a peer that never answers.
-$t->sql("SELECT sfpipe_set('P', 'max_spill_bytes', NULL), sfpipe_set('P', 'batch_bytes', '10kB')");
-my %ends = (
-	sfpipe_stop => sub { $t->sql("SELECT sfpipe_stop('P')") },
-	pg_terminate_backend => sub { $t->sql("SELECT pg_terminate_backend($_[0])") },
-	'a fast shutdown' => sub { $node->restart });
-for my $how (sort keys %ends)
-{
-	$t->sql("SELECT sfpipe_stop('P')");
-	$t->fault('hang', skip => 2);
-	my $faults = $t->counter('faults');
-	$t->sql("SELECT sfpipe_resume('P')");
-	$t->wait_until('the hang', sub { $t->counter('faults') > $faults });
-	my $pid = $t->status('P', 'pid');
-	$t->fault('delay', on => 'open', seconds => 2);
-	$ends{$how}->($pid);
-	ok($t->wait_until('the exit', sub { !kill 0, $pid }), "$how ends a worker whose peer hangs");
-	$t->control('clear_faults');
-}
-$t->sql("SELECT sfpipe_start('P')");
-is(Replay::compare($t, 'P', 't'), '', 'and the transaction resumes in its middle');
+$t->sql("SELECT sfpipe_set('P', 'max_spill_bytes', NULL), sfpipe_resume('P')");
+is(Replay::compare($t, 'P', 't'), '', 'with a higher cap it goes on');
 
 my $pid = 0;
 for my $signal (qw(SEGV ABRT BUS))

@@ -3,7 +3,6 @@ use strict;
 use warnings;
 
 use PipeTest;
-use PostgreSQL::Test::Utils;
 use RandomWork;
 use Replay;
 use Test::More;
@@ -15,13 +14,13 @@ my $can_fail_over = $t->sql('SHOW server_version_num') >= 170000;
 my ($pipeline) = RandomWork::begin($t, $ENV{SFPIPE_SEED} // 1, mirror_schema => 'SOAK', mirror_interval => '5s');
 my %count;
 
-sub worker { return $t->wait_until('a worker', sub { $t->status($pipeline, 'pid') }); }
+sub worker { return $t->worker($pipeline); }
 
 sub network_fault
 {
 	my $kind = RandomWork::pick(qw(lose_reply lose_request stale_token expired_token error delay));
 	my $struck = $t->counter('faults');
-	$t->fault($kind, seconds => 0.2);
+	$t->fault($kind, seconds => 0.2, skip => int rand 6);
 	$t->wait_until('the fault to strike', sub {
 		$t->sql("INSERT INTO \L$pipeline\E.keyless (id, v) VALUES (0, 0)");
 		$t->counter('faults') > $struck });
@@ -43,12 +42,11 @@ sub process_fault
 	return $count{ $roll < 0.25 ? 'kill' : 'terminate' }++;
 }
 
-# In kB and descriptors, while it has nothing to do.
-sub footprint
+# Of the stream and mirror workers, while they have nothing to do.
+sub footprints
 {
 	$t->catch_up($pipeline);
-	my $pid = worker();
-	return (slurp_file("/proc/$pid/status") =~ /RssAnon:\s+(\d+)/, scalar(() = glob "/proc/$pid/fd/*"), $pid);
+	return map { $_ => $t->footprint($t->status($pipeline, $_)) } qw(pid mirror_pid);
 }
 
 sub suffer
@@ -59,6 +57,7 @@ sub suffer
 		my $session = RandomWork::start_session($t, $pipeline, 10);
 		rand() < $share_of_kills ? process_fault() : network_fault() for 1 .. 5;
 		$session->finish;
+		note 'so far ', join(', ', %count), ' at ', time - $^T, ' s' if $round % 10 == 0;
 	}
 	return;
 }
@@ -66,17 +65,21 @@ sub suffer
 # The second half spares the worker, so that a leak would add up.
 suffer($ENV{SFPIPE_FAULTS} / 2, 0.25);
 suffer($ENV{SFPIPE_FAULTS} / 10, 0);
-my ($early_kb, $early_files, $early_pid) = footprint();
+my %early = footprints();
 suffer($ENV{SFPIPE_FAULTS} * 4 / 10, 0);
-my ($late_kb, $late_files, $late_pid) = footprint();
+my %late = footprints();
 
-diag join ', ', (map { "$_ $count{$_}" } sort keys %count),
-  "memory $early_kb then $late_kb kB", "descriptors $early_files then $late_files";
-is($late_pid, $early_pid, 'one worker lived through the end');
-cmp_ok($late_kb, '<', $early_kb * 1.25, 'its memory is flat');
+diag join ', ', map { "$_ $count{$_}" } sort keys %count;
+for my $column (sort keys %early)
+{
+	my ($early, $late) = ($early{$column}, $late{$column});
+	diag "$column: $early->{RssAnon} then $late->{RssAnon} kB, $early->{files} then $late->{files} descriptors";
+	is($late->{pid}, $early->{pid}, "$column: one worker lived through the end");
+	cmp_ok($late->{RssAnon}, '<', $early->{RssAnon} * 1.25, 'its memory is flat');
 
-# PostgreSQL keeps a descriptor for each relation that was read lately.
-cmp_ok($late_files, '<', $early_files + 40, 'and so are its descriptors');
+	# PostgreSQL keeps a descriptor for each relation that was read lately.
+	cmp_ok($late->{files}, '<', $early->{files} + 40, 'and so are its descriptors');
+}
 is(Replay::compare($t, RandomWork::end($t, $pipeline)), '', 'the log equals the source');
 is($t->sql("SELECT * FROM sfpipe_verify('$pipeline') WHERE ok IS NOT TRUE"), '', 'and so do the mirrors');
 

@@ -133,6 +133,20 @@ sub status
 	return $self->sql("SELECT $columns FROM sfpipe_status WHERE name = '$name'");
 }
 
+sub worker
+{
+	my ($self, $name) = @_;
+	return $self->wait_until('a worker', sub { $self->status($name, 'pid') });
+}
+
+# The numbers in a process's status file, with its pid and its count of open files.
+sub footprint
+{
+	my ($self, $pid) = @_;
+	return { slurp_file("/proc/$pid/status") =~ /^(\w+):\s+(\d+)/mg,
+		pid => $pid, files => scalar(() = glob "/proc/$pid/fd/*") };
+}
+
 # Polls until the function returns true.  It may die meanwhile, as the server may be restarting.
 sub wait_until
 {
