@@ -1,4 +1,4 @@
-# The procedure of docs/recovery.md for pg_upgrade, here to the same version.
+# The procedure of docs/recovery.md for pg_upgrade: from the server in SFPIPE_OLD_BINDIR, or this one.
 use strict;
 use warnings;
 
@@ -8,7 +8,12 @@ use PostgreSQL::Test::Utils;
 use Replay;
 use Test::More;
 
-my $t = PipeTest->new(settings => { commit_delay => 0.02 });
+my $bindir = dirname($ENV{PG_CONFIG});
+my $old_bindir = $ENV{SFPIPE_OLD_BINDIR} // $bindir;
+my $path = $ENV{PATH};
+local $ENV{PATH} = "$old_bindir:$path";
+
+my $t = PipeTest->new(settings => { commit_delay => 0.02 }, init => [ extra => [ '--encoding=UTF8', '--no-locale', '-k' ] ]);
 my $old = $t->node;
 
 $t->sql("CREATE SCHEMA app; CREATE TABLE app.a (id int PRIMARY KEY); INSERT INTO app.a VALUES (1);
@@ -22,20 +27,22 @@ $t->catch_up('P');
 $t->sql("SELECT sfpipe_stop('P'); SELECT pg_drop_replication_slot(slot_name) FROM sfpipe_status");
 $old->stop;
 
+local $ENV{PATH} = $path;
 my $new = PostgreSQL::Test::Cluster->new('upgraded');
-$new->init(allows_streaming => 'logical', extra => [ '--encoding=UTF8', '--no-locale' ]);
+$new->init(allows_streaming => 'logical', extra => [ '--encoding=UTF8', '--no-locale', '-k' ]);
 $new->append_conf('postgresql.conf', scalar `scripts/server-settings`);
-my $bindir = dirname($ENV{PG_CONFIG});
 chdir $new->basedir;
 command_ok(
 	[
-		'pg_upgrade', '--no-sync', '-b', $bindir, '-B', $bindir, '-d', $old->data_dir, '-D', $new->data_dir,
+		'pg_upgrade', '--no-sync', '-b', $old_bindir, '-B', $bindir, '-d', $old->data_dir, '-D', $new->data_dir,
 		'-s', $new->host, '-p', $old->port, '-P', $new->port
 	],
 	'pg_upgrade accepts the extension');
 
 $new->start;
 $t->{node} = $new;
+note 'from ', $old->pg_version, ' to ', $new->pg_version;
+is($t->error_of("SELECT * FROM sfpipe_tables; SELECT * FROM sfpipe_check('P')"), '', 'the old catalog can be read');
 $t->sql("SELECT sfpipe_resync('P'); INSERT INTO t VALUES (2, 'z'), (-2, 'z'); INSERT INTO app.a VALUES (2)");
 is(Replay::compare($t, 'P', 'app.a', [ 't', "SELECT to_jsonb(t) - 'secret' FROM t WHERE id > 0" ]),
 	'', 'a resync goes on with the same rules');

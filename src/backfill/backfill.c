@@ -28,6 +28,7 @@
 #include "utils/timestamp.h"
 
 #include "backfill/backfill.h"
+#include "catalog/crashes.h"
 
 #define TURN_MS 250 /* the longest that a snapshot is read under */
 #define IDLE_MS 200
@@ -417,6 +418,9 @@ serve(Backfill *backfill, Copy *copy, TimestampTz deadline)
 	}
 	if (!backfill_begin_chunk(backfill))
 		return false;
+
+	/* The stream moves on between two crashes of one copy. */
+	crash_watch.mark.position = copy->key.table;
 
 	if (!OidIsValid(copy->key.leaf))
 	{

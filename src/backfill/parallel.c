@@ -20,6 +20,7 @@
 #include "utils/timestamp.h"
 
 #include "backfill/backfill.h"
+#include "catalog/crashes.h"
 
 #define RANGES_PER_WORKER 2
 
@@ -58,6 +59,7 @@ typedef struct Task
 typedef struct Plan
 {
 	PGPROC *leader;
+	CrashWatch crash_watch;
 	RowStyle style;
 	Oid table;
 	Oid leaf;
@@ -141,6 +143,9 @@ sfpipe_backfill_main(dsm_segment *segment, shm_toc *toc)
 	Reader *reader;
 	uint32 number;
 
+	crash_watch = plan->crash_watch;
+	crashes_watch();
+
 	state.partitioned = plan->partitioned;
 	state.rule.insert_only = plan->insert_only;
 	for (int n = 1; n < lengthof(plan->columns); n++)
@@ -201,6 +206,7 @@ make_plan(Backfill *backfill, Reader *reader, List *ranges, TimestampTz deadline
 	ListCell *cell;
 
 	plan->leader = MyProc;
+	plan->crash_watch = crash_watch;
 	plan->style = backfill->chunk.writer.style;
 	plan->style.omit_oversize = false;
 	plan->table = state->relid;

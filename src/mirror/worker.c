@@ -16,11 +16,11 @@
 #include "utils/memutils.h"
 #include "utils/timestamp.h"
 
+#include "catalog/crashes.h"
 #include "catalog/errors.h"
 #include "catalog/query.h"
 #include "mirror/round.h"
 #include "mirror/target.h"
-#include "worker/crashes.h"
 #include "worker/shared.h"
 
 #define NAP_MS 1000L
@@ -134,7 +134,7 @@ apply(MirrorWorker *worker, const Landed *landed)
 	TimestampTz began = GetCurrentTimestamp();
 
 	pgstat_report_activity(STATE_RUNNING, "applying changes to the mirrors");
-	crashes_note_position(worker->applied_lsn);
+	crash_watch.mark.position = worker->applied_lsn;
 	round_run(&worker->rounds, worker->pipeline, landed);
 	pgstat_report_activity(STATE_IDLE, NULL);
 

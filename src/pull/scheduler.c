@@ -15,6 +15,7 @@
 #include "storage/latch.h"
 #include "utils/memutils.h"
 
+#include "catalog/crashes.h"
 #include "catalog/pipeline.h"
 #include "catalog/query.h"
 #include "worker/shared.h"
@@ -60,6 +61,19 @@ run_pull(const char *id, const char *name)
 	pgstat_report_activity(STATE_IDLE, NULL);
 }
 
+static void
+unschedule_if_crashing(void)
+{
+	CrashMark place;
+
+	if (crashes_recur(&place))
+		catalog_query("UPDATE sfpipe.pull SET run_interval = NULL, next_run_at = NULL,"
+					  " last_error = $2, hint = $3 WHERE id = $1::bigint",
+					  arg_int((int64) place.position),
+					  psprintf("the pull's worker crashed %d times", MAX_CRASHES),
+					  "See the server's log; then run sfpipe_schedule_pull() again.");
+}
+
 /* Runs the pull that is due first, if it is.  Returns how long to sleep, or -1 if there is none. */
 static long
 take_turn(void)
@@ -70,12 +84,15 @@ take_turn(void)
 	long wait_ms = -1;
 
 	catalog_begin();
+	if (extension_is_installed())
+		unschedule_if_crashing();
 	if (extension_is_installed() &&
 		catalog_query_array("SELECT * FROM sfpipe.pull_next()", 0, NULL))
 	{
 		MemoryContextSwitchTo(context);
 		id = result_text(0, "pull_id");
 		name = result_text(0, "pull_name");
+		crash_watch.mark.position = result_int(0, "pull_id");
 		wait_ms = (long) Min(result_int(0, "wait_ms"), MAX_NAP_MS);
 	}
 	catalog_commit();

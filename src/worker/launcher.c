@@ -46,16 +46,6 @@ typedef struct Child
 	uint64 changes; /* of its pipeline, when it was started */
 } Child;
 
-static const struct
-{
-	const char *function;
-	const char *type;
-} worker_kinds[WORKER_KINDS] = {
-	[WORKER_STREAM] = {"sfpipe_stream_main", "snowflake_pipe stream"},
-	[WORKER_MIRROR] = {"sfpipe_mirror_main", "snowflake_pipe mirror"},
-	[WORKER_PULL] = {"sfpipe_pull_main", "snowflake_pipe pull"},
-};
-
 static Child (*children)[WORKER_KINDS];
 static Child scout;
 static List *unscouted = NIL;
@@ -64,7 +54,7 @@ extern PGDLLEXPORT void sfpipe_launcher_main(Datum argument);
 extern PGDLLEXPORT void sfpipe_scout_main(Datum argument);
 
 static BackgroundWorker
-describe_worker(const char *function, const char *type, Datum argument)
+describe_worker(const char *name, Datum argument)
 {
 	BackgroundWorker worker = {
 		.bgw_flags = BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
@@ -74,17 +64,16 @@ describe_worker(const char *function, const char *type, Datum argument)
 		.bgw_main_arg = argument,
 	};
 
-	strlcpy(worker.bgw_function_name, function, BGW_MAXLEN);
-	strlcpy(worker.bgw_type, type, BGW_MAXLEN);
-	strlcpy(worker.bgw_name, type, BGW_MAXLEN);
+	snprintf(worker.bgw_function_name, BGW_MAXLEN, "sfpipe_%s_main", name);
+	snprintf(worker.bgw_type, BGW_MAXLEN, "snowflake_pipe %s", name);
+	strlcpy(worker.bgw_name, worker.bgw_type, BGW_MAXLEN);
 	return worker;
 }
 
 void
 launcher_register(void)
 {
-	BackgroundWorker worker =
-		describe_worker("sfpipe_launcher_main", "snowflake_pipe launcher", (Datum) 0);
+	BackgroundWorker worker = describe_worker("launcher", (Datum) 0);
 
 	worker.bgw_restart_time = 1;
 	RegisterBackgroundWorker(&worker);
@@ -104,9 +93,9 @@ is_alive(Child *child)
 }
 
 static bool
-start_child(Child *child, const char *function, const char *type, Datum argument)
+start_child(Child *child, const char *name, Datum argument)
 {
-	BackgroundWorker worker = describe_worker(function, type, argument);
+	BackgroundWorker worker = describe_worker(name, argument);
 	MemoryContext old_context = MemoryContextSwitchTo(TopMemoryContext);
 	bool started;
 
@@ -165,8 +154,7 @@ tend_scout(void)
 		tries = 0;
 	}
 	if (unscouted != NIL)
-		tries += start_child(&scout, "sfpipe_scout_main", "snowflake_pipe scout",
-							 ObjectIdGetDatum(linitial_oid(unscouted)));
+		tries += start_child(&scout, "scout", ObjectIdGetDatum(linitial_oid(unscouted)));
 }
 
 static void
@@ -225,8 +213,7 @@ tend_pipeline(int index)
 			continue;
 
 		child->changes = changes;
-		if (!start_child(child, worker_kinds[kind].function, worker_kinds[kind].type,
-						 Int32GetDatum(index)))
+		if (!start_child(child, worker_names[kind], Int32GetDatum(index)))
 			report_no_worker(entry, kind);
 	}
 }

@@ -18,10 +18,10 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "catalog/crashes.h"
 #include "catalog/errors.h"
 #include "catalog/query.h"
 #include "decode/store.h"
-#include "worker/crashes.h"
 #include "worker/stream.h"
 
 #define RECORD_INTERVAL_MS 1000
@@ -99,7 +99,7 @@ record_finish(Stream *stream)
 
 	record_end();
 	delivery_release_parcels(stream->delivery, XactLastCommitEnd);
-	crashes_note_position(stream->progress->last_row_lsn);
+	crash_watch.mark.position = stream->progress->last_row_lsn;
 
 	if (XLogRecPtrIsInvalid(stream->confirm_lsn))
 	{

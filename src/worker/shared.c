@@ -18,14 +18,16 @@
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
 
+#include "catalog/crashes.h"
 #include "decode/slot.h"
 #include "encode/value.h"
-#include "worker/crashes.h"
 #include "worker/shared.h"
 
 Shared *shared = NULL;
 bool workers_enabled = true;
 int max_pipelines = 32;
+
+const char *const worker_names[WORKER_KINDS] = {"stream", "mirror", "pull"};
 
 static shmem_request_hook_type next_request_hook;
 static shmem_startup_hook_type next_startup_hook;
@@ -241,8 +243,12 @@ worker_attach(Datum argument, WorkerKind kind)
 	my_kind = kind;
 	before_shmem_exit(detach, (Datum) 0);
 	worker_connect(entry->database);
-	if (kind != WORKER_PULL)
-		crashes_watch(entry, kind);
+
+	/* A pipeline's file goes with its slot. */
+	snprintf(crash_watch.file, sizeof(crash_watch.file),
+			 kind == WORKER_PULL ? "%s.crashes" : "pg_replslot/%s/crashes", NameStr(entry->slot));
+	strlcpy(crash_watch.mark.worker, worker_names[kind], sizeof(crash_watch.mark.worker));
+	crashes_watch();
 	return entry;
 }
 

@@ -20,6 +20,8 @@ typedef enum WorkerKind
 	WORKER_KINDS
 } WorkerKind;
 
+extern const char *const worker_names[WORKER_KINDS];
+
 /* A database's scheduled pulls share one worker, and the entry with this id. */
 #define PULLS_ID 0
 

@@ -13,10 +13,10 @@
 #include "replication/slot.h"
 #include "utils/syscache.h"
 
+#include "catalog/crashes.h"
 #include "catalog/errors.h"
 #include "decode/slot.h"
 #include "decode/store.h"
-#include "worker/crashes.h"
 #include "worker/stream.h"
 
 Pipeline *
@@ -156,7 +156,7 @@ stream_start(Stream *stream)
 	if (stream->progress)
 	{
 		crashes_check();
-		crashes_note_position(stream->progress->last_row_lsn);
+		crash_watch.mark.position = stream->progress->last_row_lsn;
 	}
 	publish_options(stream);
 	if (stream->pipeline == NULL)

@@ -11,6 +11,7 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
+#include "catalog/crashes.h"
 #include "catalog/errors.h"
 #include "worker/stream.h"
 
@@ -162,6 +163,7 @@ run_once(Stream *stream)
 	{
 		record_begin(stream);
 		backfill_take_turn(backfill);
+		crash_watch.mark.position = stream->progress->last_row_lsn;
 		if (!backfill->has_worked)
 		{
 			record_end();
