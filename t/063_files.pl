@@ -27,13 +27,10 @@ sub landed_once
 {
 	my ($name, $what) = @_;
 	$t->catch_up($name);
-	my @rows = $t->landed($name);
-	my %seen;
-	is(scalar(grep { $seen{"@{$_}{qw(epoch lsn seq)}"}++ } @rows), 0, "$what: no position twice");
-	return ok(
-		join(',', sort { $a <=> $b } map { $_->{new}{id} } grep { $_->{op} =~ /[IR]/ } @rows)
-		  eq join(',', 1 .. $next - 1),
-		"$what: each row once");
+	return is(
+		$t->snowflake("SELECT COUNT(*) - COUNT(DISTINCT epoch || '-' || lsn || '-' || seq),
+			COUNT_IF(op IN ('I', 'R')), COUNT(DISTINCT new:id::NUMBER) FROM ANALYTICS.RAW.${name}_LOG"),
+		join('|', 0, $next - 1, $next - 1), "$what: each row once");
 }
 
 sub check { return $t->sql("SELECT ok, detail, hint FROM sfpipe_check('F') WHERE item = '$_[0]'"); }
@@ -55,8 +52,10 @@ like(check('bucket'), qr/^f.*sfpipe_set_bucket_access/, 'check misses the key');
 
 $t->sql("CREATE ROLE plain; GRANT EXECUTE ON FUNCTION sfpipe_set_bucket_access TO plain;
 	SELECT sfpipe_alter_connection('default', owner => 'plain')");
-my $access = "SELECT sfpipe_set_bucket_access('default', 'writer', '%s', endpoint => '$bucket->{url}')";
+my $access = "SELECT sfpipe_set_bucket_access('default', 'writer', '%s', endpoint => '$t->{bucket_url}')";
 like($t->error_of(sprintf "SET ROLE plain; $access", 'bucket-secret'), qr/only a superuser/, 'an endpoint needs a superuser');
+like($t->error_of("SET ROLE plain; SELECT sfpipe_set_bucket_access('default', 'k', 's', 'elb')"),
+	qr/not a region/, 'nor can a region choose the host');
 $t->wait_until('the bucket', sub { $bucket->is_ready });
 $t->sql(sprintf $access, 'wrong-secret');
 like(check('bucket'), qr/^f.*HTTP 403/, 'the server checks the signature');
@@ -66,6 +65,11 @@ like(check('pipe'), qr/^f.*sfpipe_ddl/s, 'check misses the pipe');
 
 $t->sql("SELECT sfpipe_alter_connection('default', role => 'LOADER')");
 $t->snowflake($t->sql("SELECT sfpipe_ddl('F')"));
+is($t->sql("SELECT bool_and(ok), count(*) FILTER (WHERE item IN ('grants', 'load report')) FROM sfpipe_check('F')"),
+	't|2', 'the printed statements satisfy it');
+$t->settings(revoked => ['MONITOR']);
+like($t->sql("SELECT hint FROM sfpipe_check('F') WHERE NOT ok"), qr/GRANT MONITOR ON PIPE/, 'it names a missing grant');
+$t->settings(revoked => []);
 pause('TRUE');
 like(check('pipe'), qr/^f\|PAUSED.*PAUSED = FALSE/, 'a paused pipe comes with its cure');
 
@@ -86,9 +90,17 @@ $t->settings(report_seconds => 600);
 is($t->counter('open') + $t->counter('append'), 0, 'with no channel');
 like($t->error_of("SELECT sfpipe_set('F', 'stage_url', 's3://other')"), qr/cannot change/, 'the bucket is fixed');
 
-for my $call (qw(insert_files insert_report load_history))
+my $reopens = $t->status('F', 'reopens');
+$t->fault($_, on => 'bucket_put', code => 'SlowDown') for qw(error lose_request lose_reply error_after);
+insert(3);
+landed_once('F', 'an upload that fails in four ways');
+is($t->status('F', 'reopens') . '|' . $t->counter('bucket_faults'), "$reopens|4", 'without starting over');
+
+for my $call (qw(insert_files insert_report load_history bucket_put bucket_head bucket_get))
 {
-	$t->fault($_, on => $call, count => -1, probability => 0.08) for qw(lose_reply lose_request error_after garbage);
+	$t->fault($_, on => $call, count => -1, probability => 0.03) for qw(error lose_reply lose_request error_after);
+	$t->fault('delay', on => $call, count => -1, probability => 0.02, seconds => 0.3);
+	$t->fault('garbage', on => $call, count => -1, probability => 0.05) unless $call eq 'bucket_head';
 }
 for my $round (1 .. $ENV{SFPIPE_KILLS} // 3)
 {
@@ -98,7 +110,7 @@ for my $round (1 .. $ENV{SFPIPE_KILLS} // 3)
 	$t->wait_until('a load', sub { $t->counter('files_loaded') > $loaded });
 	kill_worker();
 }
-cmp_ok($t->counter('faults'), '>', 0, 'faults did strike');
+ok($t->counter('faults') > 0 && $t->counter('bucket_faults') > 4, 'faults did strike');
 $t->control('clear_faults');
 landed_once('F', 'kills and faults');
 
@@ -111,10 +123,10 @@ kill_worker();
 kill 'CONT', $bucket->{pid};
 landed_once('F', 'a late upload');
 
-# Too large for libcurl to send without asking first.
-$t->sql("INSERT INTO events SELECT $next, string_agg(md5(n::text), '') FROM generate_series(1, 100000) n");
+# More than a streaming request takes, even when compressed.
+$t->sql("INSERT INTO events SELECT $next, string_agg(md5(n::text), '') FROM generate_series(1, 300000) n");
 $next++;
-landed_once('F', 'a large file');
+landed_once('F', 'a large row');
 
 $t->settings(stage_unreadable => \1);
 insert(3);
@@ -126,6 +138,18 @@ like($t->sql("SELECT * FROM sfpipe_refresh('F')"), qr/_1.ndjson.zst\|failed/, 'r
 $t->sql("SELECT sfpipe_set('F', 'mirror_schema', 'M')");
 landed_once('F', 'after a refresh');
 is($t->sql("SELECT ok FROM sfpipe_verify('F')"), 't', 'the mirror equals its table');
+
+my ($newest) = ($bucket->files('cdc/F/'))[-1] =~ m{/(\d{12})_};
+$t->settings(hold_files => sprintf '/%012d_', $newest + 1);
+my ($loaded, $mirrored) = ($t->counter('files_loaded'), $next - 1);
+$t->sql("SELECT sfpipe_set('F', 'mirror_interval', '0')");
+insert(7) for 1 .. 3;
+$t->wait_until('later files to load', sub { $t->counter('files_loaded') >= $loaded + 2 });
+is($t->sql("SELECT sfpipe_wait('F', '1.5 s')") . $t->snowflake('SELECT COUNT(*) FROM ANALYTICS.M.EVENTS'),
+	"f$mirrored", 'a mirror stays below the first file that has not loaded');
+$t->settings(hold_files => '');
+$t->catch_up('F');
+is($t->snowflake('SELECT COUNT(*) FROM ANALYTICS.M.EVENTS'), $next - 1, 'and then goes on');
 
 $t->settings(reject_matching => qq("id":$next,));
 insert(3);
@@ -141,18 +165,30 @@ $t->sql("SELECT sfpipe_stop('F')");
 $t->wait_until('the slot to be free', sub {
 	$t->sql('SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots'); 1 });
 $t->sql("SELECT sfpipe_set('F', 'batch_rows', '0'), sfpipe_set('F', 'mirror_schema', NULL)");
+$t->sql("SELECT sfpipe_set('F', 'flush_interval', '1 h')");
+$loaded = $t->counter('files_loaded');
 $t->sql("SELECT sfpipe_resync('F')");
 $t->catch_up('F');
 is($t->snowflake("SELECT COUNT(*) FROM ANALYTICS.RAW.F_LOG WHERE epoch = 2 AND op = 'R'"),
 	$next - 1, 'a resync after a lost slot');
+cmp_ok($t->counter('files_loaded') - $loaded, '<=', 4, 'whose parcels share files');
 $t->sql("SELECT sfpipe_drop('F')");
+$t->sql('UPDATE events SET body = NULL');
 
 # Only Amazon S3 has notifications, so the stage must be one of those.
 $t->define_pipeline('A', 'events', %files, auto_ingest => 'true', batch_rows => 5000);
-$t->snowflake($t->sql("SELECT sfpipe_ddl('A')") =~ s/s3compat(:\S+) ENDPOINT[^;]+/s3$1 STORAGE_INTEGRATION = i/r);
+my $ddl = $t->sql("SELECT sfpipe_ddl('A')") =~ s/s3compat(:\S+) ENDPOINT[^;]+/s3$1 STORAGE_INTEGRATION = i/r;
+$t->snowflake($ddl);
 my $submitted = $t->counter('insert_files');
 $t->sql("SELECT sfpipe_start('A')");
 landed_once('A', 'auto_ingest');
+
+# A new pipe knows nothing of the files that have loaded, and a refresh must not offer them.
+$t->snowflake("DROP PIPE IF EXISTS ANALYTICS.RAW.A; $ddl");
+$t->sql("SELECT sfpipe_stop('A')");
+$t->wait_for_status('A', 'pid IS NULL');
+$t->sql("SELECT sfpipe_start('A')");
+$t->catch_up('A');
 $t->settings(lose_notifications => \1);
 insert(5);
 is($t->sql("SELECT sfpipe_wait('A', '1 s')"), 'f', 'a lost notification holds the pipeline');

@@ -5,8 +5,10 @@ use strict;
 use warnings;
 
 use Carp;
+use Digest::SHA qw(hmac_sha256 sha256_hex);
 use HTTP::Tiny;
 use IO::Socket::INET;
+use POSIX qw(strftime);
 use PostgreSQL::Test::Utils;
 
 my @servers;
@@ -46,13 +48,62 @@ sub new
 	return bless { pid => $pid, url => "http://127.0.0.1:$ports{'s3.port'}", filer => $ports{'filer.port'} }, $class;
 }
 
-# Makes the bucket, and returns whether the server is ready.
+sub _request
+{
+	my ($method, $url, %args) = @_;
+	my $reply = HTTP::Tiny->new(timeout => 20, http_proxy => undef, proxy => undef)->request($method, $url, \%args);
+	return $reply->{success} ? $reply : croak "$method $url: $reply->{status}";
+}
+
+# The server's other door, which needs no signature.
+sub _direct { return "http://127.0.0.1:$_[0]{filer}/buckets/changes/$_[1]"; }
+
+# Makes the bucket, and dies unless the server is ready.
 sub is_ready
 {
 	my ($self) = @_;
-	my $http = HTTP::Tiny->new(timeout => 5, http_proxy => undef, proxy => undef);
-	$http->request('PUT', "http://127.0.0.1:$self->{filer}/buckets/changes/ready", { content => 'x' x 4096 });
-	return $http->get("$self->{url}/changes/ready")->{success};
+	_request('PUT', $self->_direct('ready'), content => 'x' x 4096);
+	return _request('GET', "$self->{url}/changes/ready");
+}
+
+# The first thousand paths, in order.
+sub files
+{
+	my ($self, $prefix) = @_;
+	my @paths = _request('GET', "$self->{url}/changes?prefix=$prefix")->{content} =~ m{<Key>(.*?)</Key>}g;
+	return @paths;
+}
+
+sub remove
+{
+	my ($self, @paths) = @_;
+	_request('DELETE', $self->_direct($_)) for @paths;
+	return;
+}
+
+# Makes a file say that it was written so many days earlier.
+sub backdate
+{
+	my ($self, $path, $days) = @_;
+	my $file = _request('GET', "$self->{url}/changes/$path");
+	my @label = split /_/, $file->{headers}{'x-amz-meta-sfpipe'};
+	$label[2] -= $days * 86400;
+	return $self->_signed_put($path, $file->{content}, 'x-amz-meta-sfpipe' => join '_', @label);
+}
+
+sub _signed_put
+{
+	my ($self, $path, $body, %headers) = @_;
+	my $now = $headers{'x-amz-date'} = strftime('%Y%m%dT%H%M%SZ', gmtime);
+	my $digest = $headers{'x-amz-content-sha256'} = sha256_hex($body);
+	my %signed = (%headers, host => $self->{url} =~ s{.*//}{}r);
+	my $names = join ';', sort keys %signed;
+	my $request = join "\n", 'PUT', "/changes/$path", '', (map { "$_:$signed{$_}" } sort keys %signed), '', $names, $digest;
+	my $scope = substr($now, 0, 8) . '/us-east-1/s3/aws4_request';
+	my $key = 'AWS4bucket-secret';
+	$key = hmac_sha256($_, $key) for split('/', $scope), join "\n", 'AWS4-HMAC-SHA256', $now, $scope, sha256_hex($request);
+	$headers{authorization} = "AWS4-HMAC-SHA256 Credential=writer/$scope, SignedHeaders=$names, Signature=" . unpack 'H*', $key;
+	return _request('PUT', "$self->{url}/changes/$path", content => $body, headers => \%headers);
 }
 
 END

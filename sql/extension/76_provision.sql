@@ -88,7 +88,9 @@ DECLARE
 	target jsonb := sfpipe.target(p.id);
 BEGIN
 	RETURN concat(
-		CASE WHEN target @> '{"flat": true}'
+		CASE WHEN target @> '{"flat": true}' AND sfpipe.uses_files(p)
+			THEN E'-- Create a flat pipeline''s table yourself, and name it in log_table.\n'
+			WHEN target @> '{"flat": true}'
 			THEN E'-- Create a flat pipeline''s table and pipe yourself, and grant INSERT.\n' END,
 		array_to_string(CASE WHEN sfpipe.uses_files(p) THEN sfpipe.stage_statements(p, c, target)
 			ELSE sfpipe.provision_statements(target) END || ARRAY[
@@ -98,7 +100,7 @@ BEGIN
 				THEN E'-- The connection names no role: put its user''s default role here.\n'
 					'SET loader_role = ''...''' END]
 			|| ARRAY(SELECT sfpipe.grant_statement(privilege, kind, object, c.role)
-				FROM sfpipe.needed_grants(target, btrim(c.warehouse))), E';\n'), ';');
+				FROM sfpipe.pipeline_grants(p, c, target)), E';\n'), ';');
 END
 $$;
 COMMENT ON FUNCTION sfpipe_ddl IS
@@ -146,7 +148,7 @@ BEGIN
 	WITH objects AS MATERIALIZED (
 		SELECT kind, object, array_agg(privilege) AS needed,
 			sfpipe.held_privileges(p.id, kind, object) AS held
-		FROM sfpipe.needed_grants(sfpipe.target(p.id), btrim(c.warehouse)) GROUP BY kind, object)
+		FROM sfpipe.pipeline_grants(p, c, sfpipe.target(p.id)) GROUP BY kind, object)
 	SELECT format('grant %s on %s %s', privilege, lower(kind), object), false,
 		CASE WHEN held IS NULL THEN 'the object does not exist, or is not granted'
 			ELSE 'the role lacks it' END,

@@ -27,6 +27,13 @@ BEGIN
 			HINT = 'None of them has spaces. The region looks like us-east-1.';
 	END IF;
 
+	/* The region becomes part of Amazon's host name. */
+	IF sfpipe.changed(c.s3_endpoint, endpoint) IS NULL AND region !~ '^[a-z]{2,4}(-[a-z]+)+-[0-9]+$' THEN
+		RAISE invalid_parameter_value USING
+			MESSAGE = format('"%s" is not a region of Amazon S3', region),
+			HINT = 'A region looks like us-east-1. Another store needs an endpoint.';
+	END IF;
+
 	UPDATE sfpipe.connection o
 	SET s3_region = region, s3_endpoint = sfpipe.changed(o.s3_endpoint, endpoint)
 	WHERE o.name = c.name;
@@ -46,24 +53,33 @@ CREATE FUNCTION sfpipe.stage_location(p sfpipe.pipeline) RETURNS text LANGUAGE s
 RETURN format('%s/%s/', substring(p.options ->> 'stage_url' FROM 's3://(\S*[^/\s])'),
 			  regexp_replace(upper(p.name), '[^A-Z0-9_-]', '_', 'g'));
 
+CREATE FUNCTION sfpipe.stage_name(p sfpipe.pipeline, target jsonb) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN concat(target ->> 'schema', '.', sfpipe.sf_name(sfpipe.sf_stored(p.name) || '_STAGE'));
+
+CREATE FUNCTION sfpipe.auto_ingests(p sfpipe.pipeline) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN sfpipe.uses_files(p) AND coalesce((p.options ->> 'auto_ingest')::boolean, false);
+
 CREATE FUNCTION sfpipe.pipe_status_query(target jsonb) RETURNS text LANGUAGE sql IMMUTABLE
 RETURN format('SELECT SYSTEM$PIPE_STATUS(%s)', sfpipe.sf_literal(target ->> 'pipe'));
 
 /* What the C code needs; see Stage. */
-CREATE FUNCTION sfpipe.stage_facts(id bigint, OUT url text, OUT region text, OUT key_id text,
-	OUT secret text, OUT pipe text, OUT status_query text, OUT history_query text,
-	OUT refresh_statement text) LANGUAGE plpgsql AS $$
+CREATE FUNCTION sfpipe.stage_facts(id bigint, OUT url text, OUT folder text, OUT region text,
+	OUT key_id text, OUT secret text, OUT pipe text, OUT rest_pipe text, OUT status_query text,
+	OUT history_query text, OUT positions_query text) LANGUAGE plpgsql AS $$
 DECLARE
 	p sfpipe.pipeline := (SELECT l FROM sfpipe.pipeline l WHERE l.id = stage_facts.id);
 	target jsonb := sfpipe.target(id);
-	location text := sfpipe.stage_location(p);
+	bucket text := split_part(sfpipe.stage_location(p), '/', 1);
 BEGIN
+	/* Amazon's certificate does not cover the host of a bucket that has a dot. */
 	SELECT c.s3_region, s.s3_key_id, s.s3_secret_key,
-		   coalesce(c.s3_endpoint || '/' || location,
-					'https://' || regexp_replace(location, '/', '.s3.' || c.s3_region || '.amazonaws.com/'))
+		   CASE WHEN c.s3_endpoint IS NOT NULL THEN format('%s/%s/', c.s3_endpoint, bucket)
+				WHEN bucket LIKE '%.%' THEN format('https://s3.%s.amazonaws.com/%s/', c.s3_region, bucket)
+				ELSE format('https://%s.s3.%s.amazonaws.com/', bucket, c.s3_region) END
 	INTO region, key_id, secret, url
 	FROM sfpipe.connection c JOIN sfpipe.secret s ON s.connection = c.name
 	WHERE c.name = p.connection;
+	folder := substr(sfpipe.stage_location(p), length(bucket) + 2);
 	IF (region || key_id || secret) IS NULL THEN
 		RAISE object_not_in_prerequisite_state USING
 			MESSAGE = format('connection "%s" has no key for the bucket', p.connection),
@@ -76,16 +92,17 @@ BEGIN
 	END IF;
 
 	SELECT string_agg(CASE WHEN part ~ '^[A-Z_][A-Z0-9_$]*$' THEN part ELSE sfpipe.sf_name(part) END,
-					  '.' ORDER BY i) INTO pipe
+					  '.' ORDER BY i) INTO rest_pipe
 	FROM unnest(ARRAY[p.database, p.schema, coalesce(btrim(p.options ->> 'pipe'), p.name)])
 		 WITH ORDINALITY given(name, i), sfpipe.sf_stored(name) part;
+	pipe := target ->> 'pipe';
 	status_query := sfpipe.pipe_status_query(target);
 	history_query := format(
 		'SELECT file_name, REPLACE(UPPER(status), '' '', ''_''), row_count, row_parsed, error_count,'
 		' first_error_message FROM TABLE(%s.INFORMATION_SCHEMA.COPY_HISTORY(TABLE_NAME => %s,'
 		' START_TIME => ', sfpipe.sf_name(target ->> 'database'), sfpipe.sf_literal(target ->> 'log'));
-	refresh_statement := format('ALTER PIPE %s REFRESH PREFIX = ''%s/''', target ->> 'pipe',
-								upper(lpad(to_hex(id), 12, '0')));
+	positions_query := format('SELECT %1$sepoch AS epoch, %1$slsn AS lsn, %1$sseq AS seq FROM %2$s',
+							  CASE WHEN sfpipe.is_flat(p) THEN '_sfpipe_' END, target ->> 'log');
 END $$;
 
 /* For sfpipe_ddl.  The stage's own access to the bucket is left for the reader to fill in. */
@@ -100,15 +117,25 @@ RETURN (SELECT (sfpipe.provision_statements(target))[1:2] || ARRAY[
 		format(E'CREATE PIPE IF NOT EXISTS %s AUTO_INGEST = %s AS COPY INTO %s FROM @%s\n'
 			   '  FILE_FORMAT = (TYPE = JSON COMPRESSION = ZSTD BINARY_FORMAT = %s NULL_IF = ())\n'
 			   '  MATCH_BY_COLUMN_NAME = CASE_INSENSITIVE ON_ERROR = CONTINUE',
-			   target ->> 'pipe', upper(auto_ingest::text), target ->> 'log', stage,
-			   upper(target ->> 'binary_format')),
-		sfpipe.grant_statement('MONITOR', 'PIPE', target ->> 'pipe', c.role),
-		CASE WHEN auto_ingest THEN sfpipe.grant_statement('USAGE', 'STAGE', stage, c.role) END,
-		CASE WHEN auto_ingest AND btrim(c.warehouse) <> '' THEN sfpipe.grant_statement(
-			'USAGE', 'WAREHOUSE', sfpipe.sf_name(sfpipe.sf_stored(btrim(c.warehouse))), c.role) END]
-	FROM sfpipe.stage_location(p) location,
-		 coalesce((p.options ->> 'auto_ingest')::boolean, false) auto_ingest,
-		 concat(target ->> 'schema', '.', sfpipe.sf_name(sfpipe.sf_stored(p.name) || '_STAGE')) stage);
+			   target ->> 'pipe', upper(sfpipe.auto_ingests(p)::text), target ->> 'log', stage,
+			   upper(target ->> 'binary_format'))]
+	FROM sfpipe.stage_location(p) location, sfpipe.stage_name(p, target) stage);
+
+/* All that a pipeline's role needs.  With auto_ingest, it reads COPY_HISTORY and refreshes. */
+CREATE FUNCTION sfpipe.pipeline_grants(p sfpipe.pipeline, c sfpipe.connection, target jsonb)
+RETURNS TABLE (privilege text, kind text, object text) LANGUAGE sql STABLE
+BEGIN ATOMIC
+	SELECT * FROM sfpipe.needed_grants(target, btrim(c.warehouse))
+	UNION ALL (
+		SELECT g.privilege, g.kind, g.object FROM (VALUES
+			('MONITOR', 'PIPE', target ->> 'pipe', sfpipe.uses_files(p)),
+			('INSERT', 'TABLE', target ->> 'log', sfpipe.auto_ingests(p)),
+			('USAGE', 'STAGE', sfpipe.stage_name(p, target), sfpipe.auto_ingests(p)),
+			('USAGE', 'WAREHOUSE', sfpipe.sf_name(sfpipe.sf_stored(btrim(c.warehouse))),
+				sfpipe.auto_ingests(p) AND btrim(c.warehouse) <> '')) g(privilege, kind, object, needed)
+		WHERE needed
+		EXCEPT SELECT * FROM sfpipe.needed_grants(target, btrim(c.warehouse)) ORDER BY 1, 2);
+END;
 
 CREATE FUNCTION sfpipe.pipe_cure(state text, pipe text) RETURNS text LANGUAGE sql IMMUTABLE
 RETURN CASE
@@ -117,7 +144,7 @@ RETURN CASE
 		'after a change of owner, or 14 days, use SYSTEM$PIPE_FORCE_RESUME.', pipe)
 	WHEN state = 'READ_ONLY' THEN 'The database is a secondary: promote it.'
 	WHEN state = 'STOPPED_CLONED' THEN 'See which table the cloned pipe names, then resume it.'
-	WHEN state ~ '^STOPPED_(STAGE|NOTIFICATION)_' THEN 'Stop the pipeline, and create the pipe again.'
+	WHEN state ~ '^STOPPED_(STAGE|NOTIFICATION)_' THEN 'Drop the pipe, and run the output of sfpipe_ddl().'
 	WHEN state IN ('STOPPED_MISSING_TABLE', 'STOPPED_FILE_FORMAT_DROPPED')
 		THEN 'Restore the dropped object, then run sfpipe_refresh().'
 	WHEN state = 'STALLED_STAGE_PERMISSION_ERROR' THEN 'Repair the stage''s access to the bucket.'
@@ -127,6 +154,9 @@ RETURN CASE
 
 CREATE FUNCTION sfpipe.probe_bucket(id bigint) RETURNS void
 AS 'MODULE_PATHNAME', 'sfpipe_probe_bucket' LANGUAGE C STRICT;
+
+CREATE FUNCTION sfpipe.probe_report(id bigint) RETURNS void
+AS 'MODULE_PATHNAME', 'sfpipe_probe_report' LANGUAGE C STRICT;
 
 /* Rows for sfpipe_check. */
 CREATE FUNCTION sfpipe.check_files(p sfpipe.pipeline)
@@ -153,6 +183,17 @@ BEGIN
 		RETURN QUERY VALUES ('pipe', false, SQLERRM,
 			format('Run the output of sfpipe_ddl(%L) in Snowflake.', p.name));
 	END;
+	RETURN QUERY SELECT * FROM sfpipe.check_grants(p);
+
+	IF status IS NOT NULL AND NOT sfpipe.auto_ingests(p) THEN
+		BEGIN
+			PERFORM sfpipe.probe_report(p.id);
+			RETURN QUERY VALUES ('load report', true, 'the user''s default role can read it', NULL::text);
+		EXCEPTION WHEN OTHERS THEN
+			GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
+			RETURN QUERY VALUES ('load report', false, SQLERRM, nullif(hint, ''));
+		END;
+	END IF;
 END $$;
 
 CREATE FUNCTION sfpipe.refresh_files(id bigint) RETURNS TABLE (file text, reason text)
@@ -168,6 +209,14 @@ BEGIN
 		RAISE object_not_in_prerequisite_state USING
 			MESSAGE = format('pipeline "%s" has staged no files', p.name),
 			HINT = 'Only a pipeline that has run with transport = files can be refreshed.';
+	END IF;
+
+	/* The files may be another server's. */
+	IF pg_is_in_recovery() OR p.home <> sfpipe.home()
+	   OR (SELECT needs_resync FROM sfpipe.state WHERE pipeline_id = p.id) THEN
+		RAISE object_not_in_prerequisite_state USING
+			MESSAGE = format('pipeline "%s" is a copy, or has lost its continuity', p.name),
+			HINT = 'See its hint in sfpipe_status.';
 	END IF;
 	RETURN QUERY SELECT * FROM sfpipe.refresh_files(p.id);
 

@@ -174,6 +174,8 @@ extern void delivery_release_parcels(Delivery *delivery, XLogRecPtr record_lsn);
 /* send.c */
 extern void delivery_pump(Delivery *delivery);
 extern void delivery_batch_sent(Delivery *delivery, Channel *channel);
+extern void delivery_batch_refused(Delivery *delivery, Channel *channel, const SfError *error,
+								   TimestampTz now);
 extern void delivery_wait(Delivery *delivery, long timeout_ms);
 
 /* When there is nothing more to decode: closes the batches whose rows have waited enough. */

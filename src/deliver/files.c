@@ -17,13 +17,13 @@
 #include "catalog/errors.h"
 #include "catalog/query.h"
 #include "deliver/delivery.h"
-#include "snowflake/login.h"
 #include "snowflake/statement.h"
 #include "stage/stage.h"
 
 struct Files
 {
 	Stage *stage;
+	MemoryContext scratch; /* this and the next are below the session's */
 	MemoryContext upload_context;
 	HttpTransfer *upload;
 	StagedFile uploading;
@@ -45,13 +45,9 @@ check_prospects(Delivery *delivery, const StagedFile *file, TimestampTz now)
 						errmsg("Snowpipe could not load file %s: %s", path, file->problem),
 						errhint("Mend the cause, and run sfpipe_refresh(%s).", name));
 	}
-	if (file->is_other)
-		raise_broken_continuity(
-			psprintf("Snowpipe has loaded other rows than those of file %s", path),
-			"Files were deleted from the bucket before their loads were on record.");
-	if (snowpipe_may_forget(file))
+	if (file->state == LOAD_UNPROVABLE)
 		raise_broken_continuity(psprintf("file %s may or may not have been loaded", path),
-								"It is older than Snowpipe's memory of 14 days.");
+								file->problem);
 	if (now > TimestampTzPlusMilliseconds(delivery->channels[0].progress_at, timeout))
 		raise_with_fate(FATE_RETRY, errcode(ERRCODE_CONNECTION_FAILURE),
 						errmsg("Snowpipe has not loaded file %s within commit_timeout", path),
@@ -76,7 +72,7 @@ commit_loaded(Delivery *delivery, TimestampTz now)
 			.rows_rejected = record->rows_rejected + file.rows - file.rows_loaded,
 		};
 
-		if (file.state != LOAD_DONE || file.is_other)
+		if (file.state != LOAD_DONE)
 			return;
 		pfree(linitial(stage->files));
 		stage->files = list_delete_first(stage->files);
@@ -114,7 +110,8 @@ follow_loads(Delivery *delivery)
 	SfError error;
 
 	/* Asking first keeps what is known to be loaded from being submitted again. */
-	bool ok = snowpipe_read_loads(stage, &error) && snowpipe_submit(stage, &error);
+	bool ok = snowpipe_read_loads(stage, &error) && doubts_settle(stage, &error) &&
+			  snowpipe_submit(stage, &error);
 
 	commit_loaded(delivery, GetCurrentTimestamp());
 	if (!ok)
@@ -133,11 +130,11 @@ follow_loads(Delivery *delivery)
 }
 
 static void
-judge(Delivery *delivery, XLogRecPtr history_end, bool (*in_history)(XLogRecPtr lsn))
+judge(Delivery *delivery, const Position *token, XLogRecPtr history_end,
+	  bool (*in_history)(XLogRecPtr lsn))
 {
 	const Progress *progress = delivery->progress;
 	const ChannelRecord *record = &progress->channels[0];
-	const Position *token = &delivery->files->stage->last;
 	History history = {progress->epoch, progress->resume_lsn, history_end};
 
 	if (position_cmp(token, &record->token) == 0)
@@ -149,6 +146,42 @@ judge(Delivery *delivery, XLogRecPtr history_end, bool (*in_history)(XLogRecPtr 
 			"the bucket has files that are not in this server's history",
 			"This server was restored, cloned, or promoted without the last commits. "
 			"If the original still runs, drop this pipeline instead.");
+}
+
+/* Follows the chain from the record to its end, and writes nothing unless that is ours. */
+static void
+find_end(Delivery *delivery, XLogRecPtr history_end, bool (*in_history)(XLogRecPtr lsn))
+{
+	Stage *stage = delivery->files->stage;
+	bool takes_over = delivery->progress->takes_over;
+	StagedFile newest;
+	SfError error;
+
+	/* A restored record may be older than the oldest file that the bucket has kept. */
+	if (!stage_find_newest(stage, &newest, &error))
+		raise_snowflake_error(&error);
+	if (newest.number >= 0 && takes_over)
+	{
+		stage->next_number = newest.number;
+		stage->last = newest.after;
+	}
+	else if (newest.number >= 0)
+		judge(delivery, &newest.after, history_end, in_history);
+
+	if (!stage_discover(stage, &error))
+		raise_snowflake_error(&error);
+	if (takes_over && stage->next_number == 0)
+		raise_with_fate(FATE_FAIL, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+						errmsg("neither the catalog nor the bucket tells which files were written"),
+						errhint("Drop the pipeline, and create it again with a new log table."));
+	if (takes_over)
+		return;
+
+	if (stage->next_number <= newest.number)
+		raise_broken_continuity(
+			psprintf("file number " INT64_FORMAT " is missing from the bucket", stage->next_number),
+			"It was deleted before its load was on record.");
+	judge(delivery, &stage->last, history_end, in_history);
 }
 
 /* A new epoch copies every table, so the files of older ones need not load. */
@@ -181,17 +214,13 @@ files_open(Delivery *delivery, XLogRecPtr history_end, bool (*in_history)(XLogRe
 	stage = files->stage = stage_create(delivery->pipeline, delivery->session, record);
 	catalog_commit();
 	files->upload_context = AllocSetContextCreate(stage->context, "upload", ALLOCSET_SMALL_SIZES);
-	MemoryContextSwitchTo(files->upload_context);
+	files->scratch = AllocSetContextCreate(stage->context, "files scratch", ALLOCSET_DEFAULT_SIZES);
+	MemoryContextSwitchTo(files->scratch);
 	watch(delivery, true);
 
-	if (!snowpipe_probe(stage, &error) || !stage_discover(stage, &error))
+	if (!snowpipe_identify(stage, &error))
 		raise_snowflake_error(&error);
-	if (!progress->takes_over)
-		judge(delivery, history_end, in_history);
-	else if (stage->next_number == 0)
-		raise_with_fate(FATE_FAIL, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-						errmsg("neither the catalog nor the bucket tells which files were written"),
-						errhint("Drop the pipeline, and create it again with a new log table."));
+	find_end(delivery, history_end, in_history);
 	if (!stage_fence(stage, &error))
 		raise_snowflake_error(&error);
 
@@ -209,7 +238,7 @@ files_open(Delivery *delivery, XLogRecPtr history_end, bool (*in_history)(XLogRe
 	{
 		long pause = follow_loads(delivery);
 
-		MemoryContextReset(files->upload_context);
+		MemoryContextReset(files->scratch);
 		if (stage->files != NIL)
 			sf_session_pause(delivery->session, pause);
 	}
@@ -224,12 +253,12 @@ files_upload(Delivery *delivery, Batch *batch, TimestampTz now)
 	Files *files = delivery->files;
 	MemoryContext old_context = MemoryContextSwitchTo(files->upload_context);
 
-	if (delivery->ledger->lanes[0].appended++ == 0)
-		delivery->channels[0].progress_at = now;
+	delivery->ledger->lanes[0].appended++;
 	batch->span->appended_at = now;
 	delivery_memory.appended[0] = batch->span->last;
 
-	files->uploading = stage_next_file(files->stage, &batch->span->last, batch->span->rows);
+	if (delivery->channels[0].refusals == 0)
+		files->uploading = stage_next_file(files->stage, &batch->span->last, batch->span->rows);
 	files->upload =
 		stage_upload(files->stage, &files->uploading, batch->job.output, batch->job.result);
 	delivery->channels[0].uploading = true;
@@ -237,14 +266,27 @@ files_upload(Delivery *delivery, Batch *batch, TimestampTz now)
 }
 
 static void
-finish_upload(Delivery *delivery)
+finish_upload(Delivery *delivery, TimestampTz now)
 {
 	Files *files = delivery->files;
+	Channel *channel = &delivery->channels[0];
 	SfError error;
 	bool created;
+	bool ok = bucket_put_finish(files->upload, &created, &error);
 
-	if (!bucket_put_finish(files->upload, &created, &error))
+	/* An earlier try, ours or libcurl's, may have arrived. */
+	if (ok && !created)
+		ok = stage_has_written(files->stage, &files->uploading, &created, &error);
+	MemoryContextReset(files->upload_context);
+	channel->uploading = false;
+
+	if (!ok && error.kind != SF_ERROR_UNCLEAR)
 		raise_snowflake_error(&error);
+	if (!ok)
+	{
+		delivery_batch_refused(delivery, channel, &error, now);
+		return;
+	}
 	if (!created)
 	{
 		delivery_memory.fenced = true;
@@ -254,35 +296,30 @@ finish_upload(Delivery *delivery)
 			errhint("The bucket will be read again, and its continuity checked."));
 	}
 
-	MemoryContextReset(files->upload_context);
-	delivery->channels[0].uploading = false;
+	if (files->stage->files == NIL)
+		channel->progress_at = now;
 	stage_add(files->stage, &files->uploading);
-	delivery_batch_sent(delivery, &delivery->channels[0]);
+	delivery_batch_sent(delivery, channel);
 }
 
 void
 files_pump(Delivery *delivery, TimestampTz now)
 {
 	Files *files = delivery->files;
+	MemoryContext old_context = MemoryContextSwitchTo(files->scratch);
 
+	watch(delivery, true);
 	if (delivery->channels[0].uploading && http_done(files->upload))
-		finish_upload(delivery);
-	if (files->stage->files == NIL)
-		return;
-
-	if (now >= delivery->poll_at)
+		finish_upload(delivery, now);
+	if (files->stage->files != NIL && now >= delivery->poll_at)
 	{
-		MemoryContext scratch =
-			AllocSetContextCreate(files->stage->context, "loads", ALLOCSET_DEFAULT_SIZES);
-		MemoryContext old_context = MemoryContextSwitchTo(scratch);
-		long pause;
+		long pause = follow_loads(delivery);
 
-		watch(delivery, true);
-		pause = follow_loads(delivery);
-		watch(delivery, false);
 		delivery->poll_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), pause);
-		MemoryContextSwitchTo(old_context);
-		MemoryContextDelete(scratch);
 	}
-	delivery->wake_at = Min(delivery->wake_at, delivery->poll_at);
+	if (files->stage->files != NIL)
+		delivery->wake_at = Min(delivery->wake_at, delivery->poll_at);
+	watch(delivery, false);
+	MemoryContextSwitchTo(old_context);
+	MemoryContextReset(files->scratch);
 }

@@ -79,10 +79,22 @@ delivery_batch_sent(Delivery *delivery, Channel *channel)
 	totals->bytes_raw += batch->lines.len;
 	totals->bytes_sent += (int64) body_size(batch);
 	delivery_memory.batches_sent++;
+	channel->refusals = 0;
+	delivery->troubled = false;
 
 	dlist_delete(&batch->node);
 	channel->queued--;
 	delivery_free_batch(delivery, batch);
+}
+
+/* Has the channel send its first batch again, after a pause. */
+void
+delivery_batch_refused(Delivery *delivery, Channel *channel, const SfError *error, TimestampTz now)
+{
+	long pause = note_refusal(delivery, &channel->refusals, error);
+
+	delivery->ledger->lanes[channel->number].appended--;
+	channel->send_at = Max(channel->send_at, TimestampTzPlusMilliseconds(now, pause));
 }
 
 static void
@@ -93,7 +105,6 @@ finish_append(Delivery *delivery, Channel *channel, TimestampTz now)
 	SfCall *call = channel->append;
 	char *continuation;
 	SfError error;
-	long pause;
 
 	channel->append = NULL;
 	if (!sf_append_finish(call, &continuation, &error))
@@ -105,15 +116,9 @@ finish_append(Delivery *delivery, Channel *channel, TimestampTz now)
 		delivery_memory.fenced = error.kind == SF_ERROR_REOPEN;
 		if (error.kind != SF_ERROR_RESEND || lane->appended == 0)
 			raise_snowflake_error(&error);
-
-		lane->appended--;
-		pause = note_refusal(delivery, &channel->refusals, &error);
-		channel->send_at = Max(channel->send_at, TimestampTzPlusMilliseconds(now, pause));
+		delivery_batch_refused(delivery, channel, &error, now);
 		return;
 	}
-
-	channel->refusals = 0;
-	delivery->troubled = false;
 
 	delivery_batch_sent(delivery, channel);
 

@@ -10,37 +10,39 @@
 
 #include "utils/builtins.h"
 
+#include "snowflake/statement.h"
 #include "stage/bucket.h"
 
 #define LABEL_HEADER "x-amz-meta-sfpipe"
 #define PUT_ACTION "write a file to the bucket"
 #define GET_ACTION "read a file in the bucket"
+#define LIST_ACTION "list the bucket"
+
+#define MAX_ATTEMPTS 6
+#define MAX_LISTING_SIZE ((size_t) 8 * 1024 * 1024)
+
+static char *
+object_url(const Bucket *bucket, const char *path)
+{
+	return psprintf("%s%s%s", bucket->url, bucket->folder, path);
+}
 
 static HttpTransfer *
-start(const Bucket *bucket, const char *path, HttpRequest *request)
+start(const Bucket *bucket, HttpRequest request)
 {
 	unsigned char digest[SHA256_DIGEST_LENGTH];
 	char hex[2 * SHA256_DIGEST_LENGTH + 1] = {0};
 
 	/* S3 wants the body's digest, and so refuses a body that was damaged on its way. */
-	if (!SHA256((const unsigned char *) (request->body ? request->body : ""), request->body_size,
+	if (!SHA256((const unsigned char *) (request.body ? request.body : ""), request.body_size,
 				digest))
 		ereport(ERROR, errcode(ERRCODE_SYSTEM_ERROR), errmsg("could not compute a SHA-256 digest"));
 	hex_encode((const char *) digest, sizeof(digest), hex);
 
-	request->url = psprintf("%s%s", bucket->url, path);
-	request->signing = &bucket->signing;
-	request->headers = lappend(request->headers, psprintf("x-amz-content-sha256: %s", hex));
-	return http_start(bucket->http, request);
-}
-
-static bool
-finish(HttpTransfer *transfer, SfReply *reply, SfError *error)
-{
-	if (http_finish(transfer, reply, error))
-		return true;
-	return sf_error_hint(error, "Check the option stage_url, the firewall, and the region and "
-								"endpoint given to sfpipe_set_bucket_access().");
+	request.signing = &bucket->signing;
+	request.headers =
+		lappend(list_copy(request.headers), psprintf("x-amz-content-sha256: %s", hex));
+	return http_start(bucket->session->http, &request);
 }
 
 /* Only the code is quoted, since the rest of a refusal repeats parts of the request. */
@@ -67,20 +69,61 @@ refused(const SfReply *reply, const char *action, SfError *error)
 	return false;
 }
 
-HttpTransfer *
-bucket_put_start(const Bucket *bucket, const char *path, const char *label, const char *body,
-				 size_t size)
+/* A reply with the status "tolerated" is no refusal. */
+static bool
+finish(HttpTransfer *transfer, const char *action, int tolerated, SfReply *reply, SfError *error)
 {
-	HttpRequest request = {
+	if (!http_finish(transfer, reply, error))
+		return sf_error_hint(error, "Check the option stage_url, the firewall, and the region and "
+									"endpoint given to sfpipe_set_bucket_access().");
+	return sf_reply_ok(reply) || reply->status == tolerated || refused(reply, action, error);
+}
+
+static bool
+perform(const Bucket *bucket, HttpRequest request, int tolerated, SfReply *reply, SfError *error)
+{
+	for (int attempt = 1; !finish(start(bucket, request), request.action, tolerated, reply, error);
+		 attempt++)
+	{
+		if (error->kind != SF_ERROR_UNCLEAR || attempt == MAX_ATTEMPTS)
+			return false;
+		sf_session_pause(bucket->session, sf_backoff_ms(attempt - 1));
+	}
+	return true;
+}
+
+static HttpRequest
+put_request(const Bucket *bucket, const char *path, const char *label, const char *body,
+			size_t size)
+{
+	return (HttpRequest){
 		.action = PUT_ACTION,
 		.method = "PUT",
+		.url = object_url(bucket, path),
 		.content_type = "application/zstd",
 		.headers = list_make2(pstrdup("If-None-Match: *"), psprintf(LABEL_HEADER ": %s", label)),
 		.body = body,
 		.body_size = size,
 	};
+}
 
-	return start(bucket, path, &request);
+bool
+bucket_put(const Bucket *bucket, const char *path, const char *label, const char *body, size_t size,
+		   bool *created, SfError *error)
+{
+	SfReply reply;
+
+	if (!perform(bucket, put_request(bucket, path, label, body, size), 412, &reply, error))
+		return false;
+	*created = sf_reply_ok(&reply);
+	return true;
+}
+
+HttpTransfer *
+bucket_put_start(const Bucket *bucket, const char *path, const char *label, const char *body,
+				 size_t size)
+{
+	return start(bucket, put_request(bucket, path, label, body, size));
 }
 
 bool
@@ -88,29 +131,62 @@ bucket_put_finish(HttpTransfer *transfer, bool *created, SfError *error)
 {
 	SfReply reply;
 
-	if (!finish(transfer, &reply, error))
+	if (!finish(transfer, PUT_ACTION, 412, &reply, error))
 		return false;
 	*created = sf_reply_ok(&reply);
-	return *created || reply.status == 412 || refused(&reply, PUT_ACTION, error);
+	return true;
 }
 
 bool
 bucket_get_label(const Bucket *bucket, const char *path, char **label, SfError *error)
 {
-	HttpRequest request = {.action = GET_ACTION, .method = "HEAD", .wanted_header = LABEL_HEADER};
+	HttpRequest request = {.action = GET_ACTION,
+						   .method = "HEAD",
+						   .url = object_url(bucket, path),
+						   .wanted_header = LABEL_HEADER};
 	SfReply reply;
 
-	if (!finish(start(bucket, path, &request), &reply, error))
+	if (!perform(bucket, request, 404, &reply, error))
 		return false;
 	*label = sf_reply_ok(&reply) ? reply.header : NULL;
-	return sf_reply_ok(&reply) || reply.status == 404 || refused(&reply, GET_ACTION, error);
+	return true;
 }
 
 bool
 bucket_get(const Bucket *bucket, const char *path, size_t max_size, SfReply *reply, SfError *error)
 {
-	HttpRequest request = {.action = GET_ACTION, .method = "GET", .max_reply_size = max_size};
+	HttpRequest request = {.action = GET_ACTION,
+						   .method = "GET",
+						   .url = object_url(bucket, path),
+						   .max_reply_size = max_size};
 
-	return finish(start(bucket, path, &request), reply, error) &&
-		   (sf_reply_ok(reply) || refused(reply, GET_ACTION, error));
+	return perform(bucket, request, 200, reply, error);
+}
+
+bool
+bucket_list(const Bucket *bucket, const char *prefix, const char *after, List **paths,
+			bool *has_more, SfError *error)
+{
+	HttpRequest request = {
+		.action = LIST_ACTION, .method = "GET", .max_reply_size = MAX_LISTING_SIZE};
+	char *opening = psprintf("<Key>%s", bucket->folder);
+	SfReply reply;
+
+	/* The signature needs the parameters sorted, which older libcurls leave to us. */
+	request.url = psprintf("%s?list-type=2&prefix=%s&start-after=%s", bucket->url,
+						   http_escape(psprintf("%s%s", bucket->folder, prefix)),
+						   http_escape(psprintf("%s%s", bucket->folder, after)));
+	if (!perform(bucket, request, 200, &reply, error))
+		return false;
+	if (strstr(reply.body, "</ListBucketResult>") == NULL)
+		return sf_reply_unreadable(&reply, LIST_ACTION, error);
+
+	*has_more = strstr(reply.body, "<IsTruncated>true") != NULL;
+	*paths = NIL;
+	for (const char *key = reply.body; (key = strstr(key, opening)) != NULL;)
+	{
+		key += strlen(opening);
+		*paths = lappend(*paths, pnstrdup(key, strcspn(key, "<")));
+	}
+	return true;
 }

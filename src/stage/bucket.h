@@ -5,21 +5,25 @@
 #ifndef SFPIPE_STAGE_BUCKET_H
 #define SFPIPE_STAGE_BUCKET_H
 
-#include "snowflake/http.h"
+#include "snowflake/login.h"
 
 typedef struct Bucket
 {
-	HttpClient *http;
-	char *url; /* of a folder, with its closing slash */
+	SfSession *session; /* for its HTTP client */
+	char *url;			/* this and the folder end in a slash */
+	char *folder;
 	HttpSigning signing;
 } Bucket;
 
 /*
- * "path" needs no escaping.  A label is a word that is kept with the object.
- * Transfers and results belong to the current memory context.
+ * A path is below the folder, and needs no escaping.  A label is a word that is
+ * kept with the object.  Transfers and results belong to the current memory
+ * context.  The calls that wait try again after passing trouble.
  */
 
 /* Never replaces an object: "created" tells whether the name was free. */
+extern bool bucket_put(const Bucket *bucket, const char *path, const char *label, const char *body,
+					   size_t size, bool *created, SfError *error);
 extern HttpTransfer *bucket_put_start(const Bucket *bucket, const char *path, const char *label,
 									  const char *body, size_t size);
 extern bool bucket_put_finish(HttpTransfer *transfer, bool *created, SfError *error);
@@ -28,5 +32,9 @@ extern bool bucket_put_finish(HttpTransfer *transfer, bool *created, SfError *er
 extern bool bucket_get_label(const Bucket *bucket, const char *path, char **label, SfError *error);
 extern bool bucket_get(const Bucket *bucket, const char *path, size_t max_size, SfReply *reply,
 					   SfError *error);
+
+/* The first paths that begin with "prefix" and sort past "after", in order. */
+extern bool bucket_list(const Bucket *bucket, const char *prefix, const char *after, List **paths,
+						bool *has_more, SfError *error);
 
 #endif /* SFPIPE_STAGE_BUCKET_H */

@@ -17,10 +17,10 @@
 
 #include <time.h>
 
+#include "common/pg_prng.h"
 #include "utils/memutils.h"
 
 #include "catalog/query.h"
-#include "snowflake/login.h"
 #include "stage/stage.h"
 
 /* Unlike a token, this spells out "none" too. */
@@ -42,15 +42,19 @@ stage_create(const Pipeline *pipeline, SfSession *session, const ChannelRecord *
 	stage->context = session->context;
 	stage->pipeline = pipeline;
 	stage->session = session;
-	stage->bucket.http = session->http;
+	stage->bucket.session = session;
 	stage->bucket.url = result_text(0, "url");
+	stage->bucket.folder = result_text(0, "folder");
 	stage->bucket.signing.scope = psprintf("aws:amz:%s:s3", result_text(0, "region"));
 	stage->bucket.signing.key_id = result_text(0, "key_id");
 	stage->bucket.signing.secret = result_text(0, "secret");
-	stage->pipe_path = psprintf("/v1/data/pipes/%s", http_escape(result_text(0, "pipe")));
+	stage->prefix = psprintf("%012llX/", (unsigned long long) pipeline->id);
+	stage->writer = pg_prng_uint32(&pg_global_prng_state);
+	stage->pipe_path = psprintf("/v1/data/pipes/%s", http_escape(result_text(0, "rest_pipe")));
+	stage->pipe = result_text(0, "pipe");
 	stage->status_query = result_text(0, "status_query");
 	stage->history_query = result_text(0, "history_query");
-	stage->refresh_statement = result_text(0, "refresh_statement");
+	stage->positions_query = result_text(0, "positions_query");
 	stage->next_number = record->next_file;
 	stage->last = record->token;
 
@@ -61,9 +65,9 @@ stage_create(const Pipeline *pipeline, SfSession *session, const ChannelRecord *
 char *
 stage_path(const Stage *stage, const StagedFile *file)
 {
-	return psprintf("%012llX/%012lld_" POSITION_FORMAT "%s.ndjson.zst",
-					(unsigned long long) stage->pipeline->id, (long long) file->number,
-					POSITION_PARTS(file->after), file->copy ? psprintf("_%d", file->copy) : "");
+	return psprintf("%s%012lld_" POSITION_FORMAT "%s.ndjson.zst", stage->prefix,
+					(long long) file->number, POSITION_PARTS(file->after),
+					file->copy ? psprintf("_%d", file->copy) : "");
 }
 
 StagedFile
@@ -73,7 +77,8 @@ stage_next_file(const Stage *stage, const Position *last, int64 rows)
 						.after = stage->last,
 						.last = *last,
 						.rows = rows,
-						.staged_at = time(NULL)};
+						.staged_at = time(NULL),
+						.pipe_created_ms = stage->pipe_created_ms};
 }
 
 void
@@ -91,13 +96,86 @@ stage_add(Stage *stage, const StagedFile *file)
 	MemoryContextSwitchTo(caller_context);
 }
 
+static char *
+format_label(const Stage *stage, const StagedFile *file)
+{
+	return psprintf(POSITION_FORMAT "_%lld_%lld_%lld_%08X", POSITION_PARTS(file->last),
+					(long long) file->rows, (long long) file->staged_at,
+					(long long) file->pipe_created_ms, stage->writer);
+}
+
 HttpTransfer *
 stage_upload(const Stage *stage, const StagedFile *file, const char *body, size_t size)
 {
-	char *label = psprintf(POSITION_FORMAT "_%lld_%lld", POSITION_PARTS(file->last),
-						   (long long) file->rows, (long long) file->staged_at);
+	return bucket_put_start(&stage->bucket, stage_path(stage, file), format_label(stage, file),
+							body, size);
+}
 
-	return bucket_put_start(&stage->bucket, stage_path(stage, file), label, body, size);
+static bool
+put(const Stage *stage, const StagedFile *file, const char *body, size_t size, bool *created,
+	SfError *error)
+{
+	return bucket_put(&stage->bucket, stage_path(stage, file), format_label(stage, file), body,
+					  size, created, error);
+}
+
+bool
+stage_has_written(const Stage *stage, const StagedFile *file, bool *ours, SfError *error)
+{
+	char *label;
+
+	if (!bucket_get_label(&stage->bucket, stage_path(stage, file), &label, error))
+		return false;
+	*ours = label != NULL && strcmp(label, format_label(stage, file)) == 0;
+	return true;
+}
+
+/* Leaves "file" alone unless "path" is that of one of the chain's files. */
+static void
+parse_path(const Stage *stage, const char *path, StagedFile *file)
+{
+	char number[13];
+	char token[TOKEN_SIZE];
+	Position after = {0};
+
+	if (strncmp(path, stage->prefix, strlen(stage->prefix)) != 0 ||
+		sscanf(path + strlen(stage->prefix), "%12[0-9]_%42[0-9A-F-]", number, token) != 2 ||
+		(token[strspn(token, "0-")] != '\0' && !position_parse(token, &after)))
+		return;
+	file->number = strtoi64(number, NULL, 10);
+	file->after = after;
+}
+
+bool
+stage_find_newest(const Stage *stage, StagedFile *newest, SfError *error)
+{
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "stage listing", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller_context = MemoryContextSwitchTo(scratch);
+	char after[MAXPGPATH];
+	bool has_more = true;
+	bool ok = true;
+
+	*newest = (StagedFile){.number = -1};
+	snprintf(after, sizeof(after), "%s%012lld", stage->prefix, (long long) stage->next_number);
+	while (ok && has_more)
+	{
+		List *paths = NIL;
+		ListCell *cell;
+
+		MemoryContextReset(scratch);
+		ok = bucket_list(&stage->bucket, stage->prefix, after, &paths, &has_more, error);
+		foreach(cell, paths)
+			parse_path(stage, lfirst(cell), newest);
+		if (ok && has_more && (paths == NIL || strcmp(llast(paths), after) <= 0))
+			ok = sf_error_set(error, SF_ERROR_UNCLEAR, ERRCODE_PROTOCOL_VIOLATION,
+							  "the bucket's listing does not advance");
+		if (paths != NIL)
+			sf_copy_printable(after, llast(paths), sizeof(after));
+	}
+	MemoryContextSwitchTo(caller_context);
+	MemoryContextDelete(scratch);
+	return ok;
 }
 
 /* Fills in "file" from its label, if it exists. */
@@ -109,6 +187,7 @@ look_up(const Stage *stage, StagedFile *file, bool *exists, SfError *error)
 	char token[TOKEN_SIZE];
 	long long rows;
 	long long staged_at;
+	long long pipe_created_ms;
 
 	if (!bucket_get_label(&stage->bucket, path, &label, error))
 		return false;
@@ -117,7 +196,9 @@ look_up(const Stage *stage, StagedFile *file, bool *exists, SfError *error)
 		return true;
 
 	/* NOLINTNEXTLINE(cert-err34-c): the widths keep the numbers in range */
-	if (sscanf(label, "%42[0-9A-F-]_%18lld_%11lld", token, &rows, &staged_at) != 3 || rows < 0 ||
+	if (sscanf(label, "%42[0-9A-F-]_%18lld_%11lld_%14lld", token, &rows, &staged_at,
+			   &pipe_created_ms) != 4 ||
+		rows < 0 ||
 		(rows > 0 &&
 		 (!position_parse(token, &file->last) || position_cmp(&file->last, &file->after) <= 0)))
 	{
@@ -128,6 +209,7 @@ look_up(const Stage *stage, StagedFile *file, bool *exists, SfError *error)
 	}
 	file->rows = rows;
 	file->staged_at = staged_at;
+	file->pipe_created_ms = pipe_created_ms;
 	return true;
 }
 
@@ -154,7 +236,8 @@ discover_one(Stage *stage, bool *found, SfError *error)
 			file = copy;
 	}
 	stage_add(stage, &file);
-	stage->needs_history |= file.rows > 0;
+	if (file.rows > 0)
+		stage->needs_history = stage->resubmits = true;
 	return true;
 }
 
@@ -177,8 +260,7 @@ stage_discover(Stage *stage, SfError *error)
 static bool
 put_fence(const Stage *stage, const StagedFile *fence, bool *created, SfError *error)
 {
-	return bucket_put_finish(
-		stage_upload(stage, fence, empty_zstd_frame, sizeof(empty_zstd_frame) - 1), created, error);
+	return put(stage, fence, empty_zstd_frame, sizeof(empty_zstd_frame) - 1, created, error);
 }
 
 bool
@@ -187,7 +269,8 @@ stage_fence(Stage *stage, SfError *error)
 	StagedFile fence = stage_next_file(stage, &stage->last, 0);
 	bool created;
 
-	if (!put_fence(stage, &fence, &created, error))
+	if (!put_fence(stage, &fence, &created, error) ||
+		(!created && !stage_has_written(stage, &fence, &created, error)))
 		return false;
 	if (!created)
 		return sf_error_set(error, SF_ERROR_UNCLEAR, ERRCODE_CONNECTION_FAILURE,
@@ -209,19 +292,27 @@ stage_fence(Stage *stage, SfError *error)
 bool
 stage_copy(Stage *stage, StagedFile *file, SfError *error)
 {
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "stage copy", ALLOCSET_SMALL_SIZES);
+	MemoryContext caller_context = MemoryContextSwitchTo(scratch);
 	StagedFile copy = *file;
 	SfReply reply;
 	bool created;
+	bool ok;
 
 	copy.copy++;
 	copy.staged_at = time(NULL);
+	copy.pipe_created_ms = stage->pipe_created_ms;
 	copy.state = LOAD_UNKNOWN;
 
-	/* If the name is taken, it is by another copy of the same. */
-	if (!bucket_get(&stage->bucket, stage_path(stage, file), (size_t) 2 * MAX_ROW_BYTES, &reply,
-					error) ||
-		!bucket_put_finish(stage_upload(stage, &copy, reply.body, reply.size), &created, error))
-		return false;
-	*file = copy;
-	return true;
+	/* If the name is taken, it is by another copy of the same, whose label then counts. */
+	ok = bucket_get(&stage->bucket, stage_path(stage, file), (size_t) 2 * MAX_ROW_BYTES, &reply,
+					error) &&
+		 put(stage, &copy, reply.body, reply.size, &created, error) &&
+		 (created || look_up(stage, &copy, &created, error));
+	if (ok)
+		*file = copy;
+	MemoryContextSwitchTo(caller_context);
+	MemoryContextDelete(scratch);
+	return ok;
 }

@@ -13,8 +13,6 @@
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
-#include "mirror/target.h"
-#include "snowflake/statement.h"
 #include "stage/stage.h"
 
 /* Leaves the current memory context below the session's, until SPI_finish(). */
@@ -50,7 +48,8 @@ sfpipe_refresh_files(PG_FUNCTION_ARGS)
 	SPI_connect();
 	stage = open_stage(PG_GETARG_INT64(0), true);
 	scratch = CurrentMemoryContext;
-	if (!stage_discover(stage, &error) || !snowpipe_read_loads(stage, &error))
+	if (!snowpipe_identify(stage, &error) || !stage_discover(stage, &error) ||
+		!snowpipe_read_loads(stage, &error))
 		sf_error_raise(&error);
 
 	foreach(cell, stage->files)
@@ -63,17 +62,16 @@ sfpipe_refresh_files(PG_FUNCTION_ARGS)
 		MemoryContextReset(scratch);
 		if (failed && !stage_copy(stage, file, &error))
 			sf_error_raise(&error);
-		if (file->state != LOAD_UNKNOWN || snowpipe_may_forget(file))
+		if (file->state != LOAD_UNKNOWN || !snowpipe_remembers(stage, file))
 			continue;
+		if (stage->pipeline->options.auto_ingest && !snowpipe_refresh(stage, file, &error))
+			sf_error_raise(&error);
 		values[0] = CStringGetTextDatum(stage_path(stage, file));
 		values[1] = CStringGetTextDatum(failed ? "failed" : "missing");
 		tuplestore_putvalues(result->setResult, result->setDesc, values, nulls);
 	}
 
-	if (stage->pipeline->options.auto_ingest
-			? !sf_execute(stage->session, list_make1(stage->refresh_statement),
-						  target_query_tag(stage->pipeline, "refresh"), NULL, &error)
-			: !snowpipe_submit(stage, &error))
+	if (!snowpipe_submit(stage, &error))
 		sf_error_raise(&error);
 	SPI_finish();
 	return (Datum) 0;
@@ -84,11 +82,28 @@ PG_FUNCTION_INFO_V1(sfpipe_probe_bucket);
 Datum
 sfpipe_probe_bucket(PG_FUNCTION_ARGS)
 {
+	Stage *stage;
 	SfError error;
-	char *label;
+	List *paths;
+	bool has_more;
 
 	SPI_connect();
-	if (!bucket_get_label(&open_stage(PG_GETARG_INT64(0), false)->bucket, "probe", &label, &error))
+	stage = open_stage(PG_GETARG_INT64(0), false);
+	if (!bucket_list(&stage->bucket, stage->prefix, stage->prefix, &paths, &has_more, &error))
+		sf_error_raise(&error);
+	SPI_finish();
+	PG_RETURN_VOID();
+}
+
+/* Likewise for the pipe's report, which is read as the user's default role. */
+PG_FUNCTION_INFO_V1(sfpipe_probe_report);
+Datum
+sfpipe_probe_report(PG_FUNCTION_ARGS)
+{
+	SfError error;
+
+	SPI_connect();
+	if (!snowpipe_read_report(open_stage(PG_GETARG_INT64(0), false), &error))
 		sf_error_raise(&error);
 	SPI_finish();
 	PG_RETURN_VOID();

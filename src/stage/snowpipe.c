@@ -3,7 +3,7 @@
  *		Asking Snowpipe to load files, and learning what became of them.
  *
  * A pipe ignores a name that it has seen in the last 14 days, so within that
- * time a file may be submitted any number of times.
+ * time a file may be submitted any number of times.  doubt.c has the other files.
  */
 #include "postgres.h"
 
@@ -11,15 +11,16 @@
 
 #include <time.h>
 
+#include "common/string.h"
 #include "datatype/timestamp.h"
 
 #include "mirror/target.h"
-#include "snowflake/login.h"
 #include "snowflake/statement.h"
 #include "stage/stage.h"
 
-/* Clocks may differ. */
+/* A day less than Snowflake's limits, as clocks may differ. */
 #define MEMORY_SECONDS ((pg_time_t) 13 * SECS_PER_DAY)
+#define REFRESH_SECONDS ((pg_time_t) 6 * SECS_PER_DAY)
 #define CLOCK_SLACK_SECONDS 900
 
 #define FILES_PER_REQUEST 2000
@@ -41,18 +42,23 @@ static const char *const report_keys[LOAD_FIELDS] = {"path",	   "status",	 "rows
 													 "rowsParsed", "errorsSeen", "firstError"};
 
 bool
-snowpipe_may_forget(const StagedFile *file)
+snowpipe_remembers(const Stage *stage, const StagedFile *file)
 {
-	return time(NULL) - file->staged_at > MEMORY_SECONDS;
+	pg_time_t limit = stage->pipeline->options.auto_ingest ? REFRESH_SECONDS : MEMORY_SECONDS;
+
+	return time(NULL) - file->staged_at <= limit &&
+		   (file->pipe_created_ms == stage->pipe_created_ms ||
+			file->staged_at > stage->pipe_created_ms / 1000 + CLOCK_SLACK_SECONDS);
 }
 
 static bool
 hint_at_ddl(const Stage *stage, SfError *error)
 {
-	return sf_error_hint(error,
-						 "Run the output of sfpipe_ddl(%s) in Snowflake. The user's default role "
-						 "needs OPERATE and MONITOR on the pipe.",
-						 pipeline_literal(stage->pipeline));
+	return sf_error_hint(
+		error,
+		"Run the output of sfpipe_ddl(%s) in Snowflake. The connection's role, and "
+		"its user's default role, need OPERATE and MONITOR on the pipe.",
+		pipeline_literal(stage->pipeline));
 }
 
 static bool
@@ -79,6 +85,79 @@ call(Stage *stage, const char *action, const char *endpoint, const char *body, S
 	return (reply->status == 403 || reply->status == 404) && hint_at_ddl(stage, error);
 }
 
+/* "rows" is the first, or NULL. */
+static bool
+query(Stage *stage, const char *statement, const SfJson **rows, SfError *error)
+{
+	const SfJson *table;
+	char *json;
+
+	if (!sf_execute(stage->session, list_make1(pstrdup(statement)),
+					target_query_tag(stage->pipeline, "loads"), &json, error))
+		return false;
+	table = sf_json_parse(json, strlen(json));
+	*rows = table ? table->first : NULL;
+	return true;
+}
+
+static bool
+unexpected(const char *statement, SfError *error)
+{
+	sf_error_set(error, SF_ERROR_UNCLEAR, ERRCODE_PROTOCOL_VIOLATION,
+				 "unexpected result from Snowflake for %s", statement);
+	return false;
+}
+
+bool
+snowpipe_ask(Stage *stage, const char *statement, const char **value, SfError *error)
+{
+	const SfJson *row;
+
+	if (!query(stage, statement, &row, error))
+		return false;
+	*value = row && row->first ? row->first->text : NULL;
+	return *value != NULL || unexpected(statement, error);
+}
+
+/* Learns when the pipe was created, which tells it from others of its name. */
+bool
+snowpipe_identify(Stage *stage, SfError *error)
+{
+	char *statement = psprintf("DESCRIBE PIPE %s", stage->pipe);
+	const char *created;
+	int64 ms = 0;
+
+	if (!snowpipe_ask(stage, statement, &created, error))
+		return error->http_status == 422 && hint_at_ddl(stage, error);
+
+	/* Ten digits of seconds, and the fraction with or without a dot. */
+	if (strspn(created, "0123456789") < 10)
+		return unexpected(statement, error);
+	for (int i = 0; i < 13; i++)
+	{
+		created += *created == '.';
+		ms = ms * 10 + (isdigit((unsigned char) *created) ? *created++ - '0' : 0);
+	}
+	stage->pipe_created_ms = ms;
+	return true;
+}
+
+bool
+snowpipe_is_idle(Stage *stage, bool *idle, SfError *error)
+{
+	const SfJson *status;
+	const char *text;
+	int64 pending;
+
+	if (!snowpipe_ask(stage, stage->status_query, &text, error))
+		return false;
+	status = sf_json_parse(text, strlen(text));
+	text = sf_json_text(status, "executionState");
+	*idle = text && strcmp(text, "RUNNING") == 0 &&
+			sf_json_int64(status, "pendingFileCount", &pending) && pending == 0;
+	return true;
+}
+
 static int64
 count_of(const char *text)
 {
@@ -98,7 +177,7 @@ find_file(const Stage *stage, const char *path)
 	if (index < 0 || index >= list_length(stage->files))
 		return NULL;
 	file = list_nth(stage->files, (int) index);
-	return strcmp(path, stage_path(stage, file)) == 0 ? file : NULL;
+	return pg_str_endswith(path, stage_path(stage, file)) ? file : NULL;
 }
 
 static void
@@ -114,7 +193,18 @@ note_load(Stage *stage, const char *const fields[LOAD_FIELDS])
 	failed = strcmp(status, "LOAD_FAILED") == 0;
 	if (!failed && strcmp(status, "LOADED") != 0 && strcmp(status, "PARTIALLY_LOADED") != 0)
 	{
-		file->state = LOAD_QUEUED;
+		/* COPY_HISTORY also has loads that were skipped, which tell nothing. */
+		if (strcmp(status, "LOAD_IN_PROGRESS") == 0)
+			file->state = LOAD_QUEUED;
+		return;
+	}
+	if (loaded > file->rows || (strcmp(status, "LOADED") == 0 && loaded != file->rows))
+	{
+		file->state = LOAD_UNPROVABLE;
+		strlcpy(file->problem,
+				"Snowpipe has loaded another number of rows under its name. Files were "
+				"deleted or rewritten before their loads were on record.",
+				sizeof(file->problem));
 		return;
 	}
 
@@ -126,7 +216,6 @@ note_load(Stage *stage, const char *const fields[LOAD_FIELDS])
 	else
 		file->state = LOAD_DONE;
 	file->rows_loaded = loaded;
-	file->is_other = loaded > file->rows || (strcmp(status, "LOADED") == 0 && loaded != file->rows);
 	sf_copy_printable(file->problem, fields[FIELD_PROBLEM] ? fields[FIELD_PROBLEM] : status,
 					  sizeof(file->problem));
 }
@@ -151,8 +240,8 @@ note_report(Stage *stage, const SfJson *report)
 	return complete && strcmp(complete, "true") == 0;
 }
 
-static bool
-read_report(Stage *stage, SfError *error)
+bool
+snowpipe_read_report(Stage *stage, SfError *error)
 {
 	const char *mark = stage->mark[0] ? psprintf("?beginMark=%s", http_escape(stage->mark)) : "";
 	SfReply reply;
@@ -197,20 +286,16 @@ scan_history(Stage *stage, pg_time_t since, SfError *error)
 static bool
 query_history(Stage *stage, const StagedFile *first, pg_time_t since, SfError *error)
 {
-	char *query =
-		psprintf("%sTO_TIMESTAMP_LTZ(%lld))) WHERE STARTSWITH(file_name, '%012llX/')"
-				 " AND file_name >= '%s' ORDER BY 1 LIMIT %d",
-				 stage->history_query, (long long) since, (unsigned long long) stage->pipeline->id,
-				 stage_path(stage, first), FILES_PER_REQUEST);
-	const SfJson *table;
-	char *rows;
+	char *statement =
+		psprintf("%sTO_TIMESTAMP_LTZ(%lld))) WHERE CONTAINS(file_name, '%s')"
+				 " AND SPLIT_PART(file_name, '/', -1) >= '%012lld' ORDER BY 1 LIMIT %d",
+				 stage->history_query, (long long) since, stage->prefix, (long long) first->number,
+				 FILES_PER_REQUEST);
+	const SfJson *row;
 
-	if (!sf_execute(stage->session, list_make1(query), target_query_tag(stage->pipeline, "loads"),
-					&rows, error))
+	if (!query(stage, statement, &row, error))
 		return false;
-
-	table = sf_json_parse(rows, strlen(rows));
-	for (const SfJson *row = table ? table->first : NULL; row; row = row->next)
+	for (; row; row = row->next)
 	{
 		const char *fields[LOAD_FIELDS] = {0};
 		const SfJson *value = row->first;
@@ -244,7 +329,7 @@ snowpipe_read_loads(Stage *stage, SfError *error)
 	since = Max(since, time(NULL) - MEMORY_SECONDS) - CLOCK_SLACK_SECONDS;
 	if (stage->pipeline->options.auto_ingest)
 		return query_history(stage, first, since, error);
-	return read_report(stage, error) &&
+	return snowpipe_read_report(stage, error) &&
 		   (!stage->needs_history || scan_history(stage, since, error));
 }
 
@@ -257,36 +342,45 @@ snowpipe_submit(Stage *stage, SfError *error)
 	SfReply reply;
 	ListCell *cell;
 
+	if (stage->pipeline->options.auto_ingest)
+		return true;
+	if (stage->resubmits && !snowpipe_identify(stage, error))
+		return false;
+	stage->resubmits = false;
+
 	initStringInfo(&body);
 	foreach(cell, stage->files)
 	{
 		StagedFile *file = lfirst(cell);
 
-		if (file->state != LOAD_UNKNOWN || snowpipe_may_forget(file) ||
+		if (file->state != LOAD_UNKNOWN || !snowpipe_remembers(stage, file) ||
 			list_length(files) == FILES_PER_REQUEST)
 			continue;
 		appendStringInfo(&body, "%s{\"path\":\"%s\"}", files ? "," : "", stage_path(stage, file));
 		files = lappend(files, file);
 	}
-	if (files == NIL || stage->pipeline->options.auto_ingest)
+	if (files == NIL)
 		return true;
 
 	if (!call(stage, "submit files to the pipe", "insertFiles",
 			  psprintf("{\"files\":[%s]}", body.data), &reply, error))
+	{
+		stage->resubmits = true;
 		return false;
+	}
 	foreach(cell, files)
 		((StagedFile *) lfirst(cell))->state = LOAD_QUEUED;
 	return true;
 }
 
-/* Whether there is a pipe.  Notifications would miss a file that came before it. */
+/* One file at a time: a pipe that was created anew would load all the others again. */
 bool
-snowpipe_probe(Stage *stage, SfError *error)
+snowpipe_refresh(Stage *stage, const StagedFile *file, SfError *error)
 {
-	if (!stage->pipeline->options.auto_ingest)
-		return read_report(stage, error);
-	if (sf_execute(stage->session, list_make1(stage->status_query),
-				   target_query_tag(stage->pipeline, "loads"), NULL, error))
-		return true;
-	return error->http_status == 422 && hint_at_ddl(stage, error);
+	const SfJson *rows;
+
+	return query(
+		stage,
+		psprintf("ALTER PIPE %s REFRESH PREFIX = '%s'", stage->pipe, stage_path(stage, file)),
+		&rows, error);
 }

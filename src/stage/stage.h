@@ -15,8 +15,9 @@ typedef enum LoadState
 {
 	LOAD_UNKNOWN,
 	LOAD_QUEUED,
-	LOAD_DONE,	/* but for the rows that it rejected */
-	LOAD_FAILED /* with no row loaded, so that a copy may be */
+	LOAD_DONE,		/* but for the rows that it rejected */
+	LOAD_FAILED,	/* with no row loaded, so that a copy may be */
+	LOAD_UNPROVABLE /* which rows have landed; "problem" says why, in sentences */
 } LoadState;
 
 typedef struct StagedFile
@@ -27,10 +28,10 @@ typedef struct StagedFile
 	int64 rows; /* 0 in a fence */
 	int copy;	/* how often it was given a new name */
 	pg_time_t staged_at;
+	int64 pipe_created_ms; /* of the pipe that its writer knew */
 
 	LoadState state;
 	int64 rows_loaded;
-	bool is_other; /* Snowpipe has loaded other contents by this name */
 	char problem[200];
 } StagedFile;
 
@@ -40,10 +41,15 @@ typedef struct Stage
 	const Pipeline *pipeline;
 	SfSession *session;
 	Bucket bucket;
-	char *pipe_path;	 /* in Snowpipe's REST API */
-	char *status_query;	 /* these three are SQL */
+	char *prefix;	 /* of the files' paths */
+	uint32 writer;	 /* random, to know our own uploads by */
+	char *pipe_path; /* in Snowpipe's REST API */
+
+	/* In Snowflake's SQL. */
+	char *pipe;
+	char *status_query;
 	char *history_query; /* up to its start time */
-	char *refresh_statement;
+	char *positions_query;
 
 	List *files; /* past the record, with consecutive numbers */
 	int64 next_number;
@@ -51,6 +57,8 @@ typedef struct Stage
 
 	char mark[128]; /* where Snowpipe's report goes on */
 	bool needs_history;
+	int64 pipe_created_ms;
+	bool resubmits; /* the pipe, or one before it, may have had the files to submit */
 } Stage;
 
 /*
@@ -62,6 +70,9 @@ typedef struct Stage
 extern Stage *stage_create(const Pipeline *pipeline, SfSession *session,
 						   const ChannelRecord *record);
 extern char *stage_path(const Stage *stage, const StagedFile *file);
+
+/* Finds the number and "after" of the highest file, if it is past those known; else -1. */
+extern bool stage_find_newest(const Stage *stage, StagedFile *newest, SfError *error);
 
 /* Adds the files that are in the bucket past those known. */
 extern bool stage_discover(Stage *stage, SfError *error);
@@ -75,15 +86,28 @@ extern HttpTransfer *stage_upload(const Stage *stage, const StagedFile *file, co
 								  size_t size);
 extern void stage_add(Stage *stage, const StagedFile *file);
 
-/* Copies a failed file to its next name. */
+/* Whether what has the file's name is an upload of it by this Stage. */
+extern bool stage_has_written(const Stage *stage, const StagedFile *file, bool *ours,
+							  SfError *error);
+
+/* Copies a file of which nothing has loaded to its next name. */
 extern bool stage_copy(Stage *stage, StagedFile *file, SfError *error);
 
 /* snowpipe.c */
-extern bool snowpipe_probe(Stage *stage, SfError *error);
+extern bool snowpipe_identify(Stage *stage, SfError *error);
+extern bool snowpipe_read_report(Stage *stage, SfError *error);
 extern bool snowpipe_read_loads(Stage *stage, SfError *error);
 extern bool snowpipe_submit(Stage *stage, SfError *error);
+extern bool snowpipe_refresh(Stage *stage, const StagedFile *file, SfError *error);
+extern bool snowpipe_is_idle(Stage *stage, bool *idle, SfError *error);
 
-/* Whether Snowpipe may have loaded the file and forgotten it since. */
-extern bool snowpipe_may_forget(const StagedFile *file);
+/* Runs a statement for its first value. */
+extern bool snowpipe_ask(Stage *stage, const char *statement, const char **value, SfError *error);
+
+/* Whether the pipe is sure to load the file once, however often it is asked to. */
+extern bool snowpipe_remembers(const Stage *stage, const StagedFile *file);
+
+/* doubt.c */
+extern bool doubts_settle(Stage *stage, SfError *error);
 
 #endif /* SFPIPE_STAGE_STAGE_H */

@@ -10,6 +10,7 @@ from pathlib import Path
 from .account import Account
 from .control import Control
 from .hosts import Hosts
+from .relay import Relay
 from .tls import make_context
 from .web import serve
 
@@ -27,8 +28,10 @@ def main() -> None:
     account = Account(args.account, args.directory)
     hosts = Hosts(account)
     account.logins.ingest_port = serve(hosts.ingest_host, tls)
+    scheme = "https" if tls else "http"
     addresses = {
-        "url": f"{'https' if tls else 'http'}://localhost:{serve(hosts.account_host, tls)}",
+        "url": f"{scheme}://localhost:{serve(hosts.account_host, tls)}",
+        "bucket_url": f"{scheme}://localhost:{serve(Relay(account).handle, tls)}",
         "ca_file": str(ca_file) if tls else None,
         "control": f"http://127.0.0.1:{serve(Control(account).handle, None)}",
         "account": args.account,

@@ -72,6 +72,11 @@ class Control:
         with self._account.storage.connect() as connection:
             connection.execute(f"TRUNCATE {sql_name(self._pipe(pipe).table)}")
 
+    def forget_files(self) -> None:
+        """As after 14 days: no pipe knows the names that it has queued or loaded."""
+        for pipe in self._account.snowpipe.pipes.values():
+            pipe.seen, pipe.queue, pipe.loads = set(), [], []
+
     def sql(self, statement: str) -> list[list[str | None]]:
         """Runs Snowflake SQL with every privilege, and returns the last statement's rows."""
         with Session(self._account.engine, privileged=True) as session:

@@ -43,6 +43,7 @@ ALTER_PIPE = re.compile(
     r"ALTER PIPE (?P<pipe>\S+) (?:SET PIPE_EXECUTION_PAUSED = (?P<paused>TRUE|FALSE)"
     r"|REFRESH(?: PREFIX = '(?P<prefix>[^']*)')?)"
 )
+DESCRIBE_PIPE = re.compile(r"DESCRIBE PIPE (\S+)")
 PIPE_STATUS = re.compile(r"SELECT SYSTEM\$PIPE_STATUS\('(.+)'\)")
 COPY_HISTORY = re.compile(
     r"TABLE\(\S+\.INFORMATION_SCHEMA\.COPY_HISTORY\(TABLE_NAME => '([^']+)', "
@@ -58,6 +59,7 @@ PRIVILEGES = {
     "SCHEMA": ("USAGE", "CREATE TABLE", "CREATE VIEW", "CREATE PIPE"),
     "TABLE": ("SELECT", "INSERT", "DELETE"),
     "PIPE": ("OPERATE", "MONITOR"),
+    "STAGE": ("USAGE",),
 }
 
 
@@ -220,7 +222,13 @@ class Session:
 
     def _snowpipe(self, text: str) -> Result | None:
         """Runs the statement if it concerns stages or their pipes."""
+        if match := DESCRIBE_PIPE.fullmatch(text):
+            pipe = self._file_pipe(match[1])
+            return Result(
+                ["created_on", "name"], [[f"{pipe.created:.3f}000000", pipe.pipe.name[2]]]
+            )
         if match := PIPE_STATUS.fullmatch(text):
+            self._require("MONITOR")
             pipe = self._file_pipe(match[1])
             state = "PAUSED" if pipe.paused else "RUNNING"
             status = {"executionState": state, "pendingFileCount": len(pipe.queue)}
@@ -247,7 +255,8 @@ class Session:
         schemas = "FROM duckdb_schemas() WHERE [database_name, schema_name][:?] = ?"
         exists = {
             "WAREHOUSE": name[2] in self.engine.settings.warehouses,
-            "PIPE": name in self.engine.streaming.pipes,
+            "PIPE": name in self.engine.streaming.pipes or name in self.engine.snowpipe.pipes,
+            "STAGE": name in self.engine.snowpipe.stages,
             "TABLE": kind == "TABLE" and self.engine.storage.columns(name),
         }.get(kind, self.connection.execute(schemas, [len(path), path]).fetchall())
         if not exists or "USAGE" in self.revoked:

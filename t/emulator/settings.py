@@ -28,6 +28,7 @@ class Settings:
     # Files.
     object_store: str = ""  # the URL of an S3 server on 127.0.0.1 that anyone may read
     report_seconds: float = 600  # how long insertReport keeps a load
+    hold_files: str = ""  # a regular expression: paths that have it stay in the queue
     stage_unreadable: bool = False
     lose_notifications: bool = False
 

@@ -1,6 +1,7 @@
 """File-based Snowpipe: stages, pipes that load files from a bucket, and their reports."""
 
 import random
+import re
 import threading
 import time
 from collections import Counter
@@ -50,6 +51,7 @@ class FilePipe:
     location: str  # bucket/prefix/
     auto_ingest: bool
     skips_bad_files: bool
+    created: float = field(default_factory=time.time)
     paused: bool = False
     seen: set[str] = field(default_factory=set)  # failed files too
     noticed: set[str] = field(default_factory=set)  # by notifications, delivered or not
@@ -137,6 +139,8 @@ class Snowpipe:
             with self._lock:
                 paths = [] if pipe.paused else random.sample(pipe.queue, len(pipe.queue))
             for path in paths:
+                if self.settings.hold_files and re.search(self.settings.hold_files, path):
+                    continue
                 load = self._load(pipe, path)
                 with self._lock:
                     pipe.queue.remove(path)

@@ -21,7 +21,8 @@ PARAMETERS = re.compile(
     "|client_result_chunk_size|(binary|date|time|timestamp(_ltz|_ntz|_tz)?)_output_format"
 )
 NEEDS_NO_WAREHOUSE = re.compile(
-    r"SHOW|ALTER PIPE|CREATE (SCHEMA|PIPE|STAGE|TABLE(?!.*\bSELECT\b))|SELECT(?!.*\bFROM\b)",
+    r"SHOW|(ALTER|DESCRIBE) PIPE|CREATE (SCHEMA|PIPE|STAGE|TABLE(?!.*\bSELECT\b))"
+    r"|SELECT(?!.*\bFROM\b)",
     re.DOTALL,
 )
 BINDINGS = {

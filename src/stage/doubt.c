@@ -1,0 +1,116 @@
+/*
+ * doubt.c
+ *		Settling files that Snowpipe may have loaded and forgotten.
+ *
+ * A pipe forgets a name after 14 days, and all names when it is created anew.
+ * To submit such a file could double its rows, and to pass it could lose them.
+ * But once the pipe is idle, the log table tells: it has all of the file's
+ * positions, or none.  Anything else breaks continuity.
+ */
+#include "postgres.h"
+
+#include "compat.h"
+
+#include <time.h>
+
+#include "stage/stage.h"
+
+/* Time for a notification to arrive, and for a dropped pipe's last load to end. */
+static bool
+is_ripe(const Stage *stage, const StagedFile *file)
+{
+	pg_time_t since = Max(file->staged_at, stage->pipe_created_ms / 1000);
+
+	return (time(NULL) - since) * 1000 > stage->pipeline->options.commit_timeout;
+}
+
+static char *
+rows_past(const Position *position)
+{
+	return psprintf("(epoch > %u OR epoch = %u AND (lsn > " UINT64_FORMAT " OR lsn = " UINT64_FORMAT
+					" AND seq > " UINT64_FORMAT "))",
+					position->epoch, position->epoch, position->lsn, position->lsn, position->seq);
+}
+
+static bool
+count_rows(Stage *stage, const Position *after, const Position *last, int64 *count, SfError *error)
+{
+	char *query = psprintf("SELECT COUNT(*) FROM (%s) WHERE %s AND NOT %s", stage->positions_query,
+						   rows_past(after), rows_past(last));
+	const char *text;
+
+	if (!snowpipe_ask(stage, query, &text, error))
+		return false;
+	*count = strtoi64(text, NULL, 10);
+	return true;
+}
+
+/* Missing rows prove nothing if they may have been deleted, as the last one on record would be. */
+static bool
+log_is_intact(Stage *stage, bool *intact, SfError *error)
+{
+	Position last = ((StagedFile *) linitial(stage->files))->after;
+	Position before = {last.epoch, last.lsn, last.seq - 1};
+	int64 count = 1;
+
+	if (position_is_set(&last) && !count_rows(stage, &before, &last, &count, error))
+		return false;
+	*intact = count > 0;
+	return true;
+}
+
+static void
+give_up(StagedFile *file, const char *problem)
+{
+	file->state = LOAD_UNPROVABLE;
+	strlcpy(file->problem, problem, sizeof(file->problem));
+}
+
+static bool
+settle(Stage *stage, StagedFile *file, SfError *error)
+{
+	int64 count;
+	bool intact = false;
+
+	if (!count_rows(stage, &file->after, &file->last, &count, error) ||
+		(count == 0 && !log_is_intact(stage, &intact, error)))
+	{
+		if (error->http_status != 422)
+			return false;
+		give_up(file, "Snowpipe has forgotten it, and the log table cannot be read. With a "
+					  "warehouse and SELECT on that table, sfpipe_resume() may settle it.");
+	}
+	else if (count == file->rows)
+	{
+		file->state = LOAD_DONE;
+		file->rows_loaded = count;
+	}
+	else if (count == 0 && intact)
+		return stage_copy(stage, file, error);
+	else
+		give_up(file, "Snowpipe has forgotten it, and the log table has other rows than it would "
+					  "have with the file or without.");
+	return true;
+}
+
+bool
+doubts_settle(Stage *stage, SfError *error)
+{
+	bool idle = false;
+	ListCell *cell;
+
+	foreach(cell, stage->files)
+	{
+		StagedFile *file = lfirst(cell);
+
+		if (file->state != LOAD_UNKNOWN || snowpipe_remembers(stage, file) || !is_ripe(stage, file))
+			continue;
+		if (!idle && !snowpipe_is_idle(stage, &idle, error))
+			return false;
+		if (!idle)
+			break;
+		if (!settle(stage, file, error))
+			return false;
+	}
+	return true;
+}
