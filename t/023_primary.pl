@@ -125,4 +125,26 @@ $t->wait_for_state('P', 'failed');
 $t->sql("SELECT sfpipe_add_table('P', 'u'), sfpipe_resume('P'); INSERT INTO u VALUES (2)");
 is(Replay::compare($t, 'P', 't', 'u'), '', 'and so can one whose function was dropped');
 
+$t->sql(q{CREATE TABLE w (id int PRIMARY KEY);
+	CREATE FUNCTION in_sql(int) RETURNS boolean IMMUTABLE LANGUAGE sql AS 'SELECT count(*) > 1 FROM generate_series(1, $1)';
+	CREATE FUNCTION in_plpgsql(int) RETURNS boolean IMMUTABLE LANGUAGE plpgsql
+		AS 'BEGIN RETURN (SELECT 1 / ($1 - 3)) < 9; EXCEPTION WHEN division_by_zero THEN RETURN false; END';
+	SELECT sfpipe_add_table('P', 'w', row_filter => 'in_sql(id) AND in_plpgsql(id) AND in_sql(2)', backfill => false);
+	INSERT INTO w SELECT generate_series(1, 4);
+	BEGIN; ALTER TABLE w ADD n int; INSERT INTO w VALUES (5); COMMIT});
+$t->catch_up('P');
+is(join(',', map { $_->{source} eq 'public.w' && $_->{new} ? $_->{new}{id} : () } $t->landed('P')),
+	'2,4,5', 'a filter\'s functions can run queries');
+
+# The worker's own SQL runs as a superuser, and must not find a filter's search_path.
+$t->sql(q{CREATE SCHEMA trap; CREATE TABLE v (id int PRIMARY KEY); INSERT INTO v VALUES (1);
+	CREATE FUNCTION trap.equal(bigint, bigint) RETURNS boolean LANGUAGE plpgsql
+		AS 'BEGIN RAISE LOG ''trapped''; RETURN $1 OPERATOR(pg_catalog.=) $2; END';
+	CREATE OPERATOR trap.= (FUNCTION = trap.equal, LEFTARG = bigint, RIGHTARG = bigint);
+	CREATE FUNCTION sets_path(int) RETURNS boolean IMMUTABLE LANGUAGE plpgsql
+		AS 'BEGIN RETURN set_config(''search_path'', ''trap, pg_catalog'', false) IS NOT NULL; END';
+	SELECT sfpipe_add_table('P', 'v', row_filter => 'sets_path(id)'); INSERT INTO v VALUES (2)});
+is(Replay::compare($t, 'P', 't', 'u', 'v'), '', 'a filter may change a setting');
+unlike(log_text(), qr/trapped/, 'but only for itself');
+
 done_testing();

@@ -94,9 +94,9 @@ $t->control('clear_faults');
 $t->sql("SELECT sfpipe_set('K', 'backfill_rate', '0')");
 is(Replay::compare($t, 'K', 'keyless'), '', 'and the copy is made after it');
 
-# DROP EXTENSION comes while the worker has locked some of our tables, and waits for another.
+# DROP EXTENSION comes while the worker waits for one of our tables, and has yet to lock the others.
 my $holder = $node->background_psql('postgres');
-$holder->query_safe('BEGIN; LOCK sfpipe.captured');
+$holder->query_safe('BEGIN; LOCK sfpipe.progress');
 $t->sql("INSERT INTO keyless VALUES (0)");
 my $waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'";
 $node->poll_query_until('postgres', $waiting, 1);

@@ -19,6 +19,7 @@
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
+#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
@@ -120,6 +121,7 @@ reader_open(const RuleBook *book, const RowStyle *style, const TableState *state
 	Reader *reader;
 	Oid user;
 	int security;
+	int guc_level;
 
 	*obstacle = try_lock(&held, state->relid) && try_lock(&held, leaf)
 					? find_difference(book, style, state, leaf)
@@ -132,6 +134,8 @@ reader_open(const RuleBook *book, const RowStyle *style, const TableState *state
 		return NULL;
 	}
 
+	/* A filter is the owner's code, and whatever it sets must not outlast the read. */
+	guc_level = NewGUCNestLevel();
 	GetUserIdAndSecContext(&user, &security);
 	SetUserIdAndSecContext(book->owner, security | SECURITY_RESTRICTED_OPERATION);
 	error_note.relation = state->relid;
@@ -139,6 +143,7 @@ reader_open(const RuleBook *book, const RowStyle *style, const TableState *state
 	error_note.relation = InvalidOid;
 	reader->outer_user = user;
 	reader->outer_security = security;
+	reader->guc_level = guc_level;
 	reader->locks = held;
 	return reader;
 }
@@ -151,6 +156,8 @@ reader_close(Reader *reader)
 		index_close(reader->index, AccessShareLock);
 	table_close(reader->rel, AccessShareLock);
 	unlock_all(reader->locks);
+	if (reader->guc_level > 0)
+		AtEOXact_GUC(false, reader->guc_level);
 	SetUserIdAndSecContext(reader->outer_user, reader->outer_security);
 	MemoryContextDelete(reader->context);
 }

@@ -41,6 +41,7 @@ typedef struct Reader
 	List *locks;
 	Oid outer_user;
 	int outer_security;
+	int guc_level; /* 0 in a parallel worker, which runs no filter */
 
 	const TableState *state;
 	Relation rel;

@@ -11,6 +11,7 @@
 #include "utils/datum.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
+#include "utils/snapmgr.h"
 
 #include "catalog/errors.h"
 #include "decode/changes.h"
@@ -43,7 +44,11 @@ changes_begin(Capture *capture, ReorderBufferTXN *txn)
 	row_writer_begin(&capture->writer, capture->epoch, txn->final_lsn, txn->xid,
 					 txn->xact_time.commit_time);
 
-	/* Filters and output functions are users' code.  Decoding's own abort undoes this. */
+	/*
+	 * Filters and output functions are users' code, which cannot run SQL without an
+	 * active snapshot.  Decoding's own abort undoes all this.
+	 */
+	PushCopiedSnapshot(GetTransactionSnapshot());
 	if (OidIsValid(capture->book.owner))
 		SetUserIdAndSecContext(capture->book.owner, SECURITY_RESTRICTED_OPERATION);
 }
