@@ -82,8 +82,11 @@ SELECT sfpipe_add_table('Q', 'odd.keyless', insert_only => true);
 SELECT count(*) AS public_functions FROM pg_proc
 WHERE (pronamespace = 'sfpipe'::regnamespace OR proname LIKE 'sfpipe\_%')
   AND has_function_privilege('public', oid, 'EXECUTE');
-SELECT count(*) AS uncommented FROM pg_proc
-WHERE proname LIKE 'sfpipe\_%' AND obj_description(oid, 'pg_proc') IS NULL;
+SELECT o.type, string_agg(o.identity, ', ') FILTER (WHERE c.description IS NULL) AS uncommented
+FROM pg_depend d LEFT JOIN pg_description c ON (c.classoid, c.objoid, c.objsubid) = (d.classid, d.objid, 0),
+	 pg_identify_object(d.classid, d.objid, 0) o, pg_extension e
+WHERE e.extname = 'snowflake_pipe' AND (d.refclassid, d.refobjid, d.deptype) = (e.tableoid, e.oid, 'e')
+  AND o.type IN ('function', 'procedure', 'view') GROUP BY 1 ORDER BY 1;
 CREATE ROLE regress_app;
 SET ROLE regress_app;
 SELECT count(*) FROM sfpipe_status;

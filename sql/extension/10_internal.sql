@@ -88,7 +88,8 @@ BEGIN
 	END IF;
 	IF NOT pg_has_role(sfpipe.caller(), p.owner, 'USAGE') THEN
 		RAISE insufficient_privilege USING
-			MESSAGE = format('must be owner of pipeline "%s"', p.name);
+			MESSAGE = format('must be owner of pipeline "%s"', p.name),
+			HINT = 'Make the call as the role that created it, or as a member of that role.';
 	END IF;
 	RETURN p;
 END $$;

@@ -14,7 +14,8 @@ BEGIN
 	END IF;
 	IF NOT pg_has_role(coalesce(for_role, sfpipe.caller()::oid), c.owner, 'USAGE') THEN
 		RAISE insufficient_privilege USING
-			MESSAGE = format('must be owner of connection "%s"', c.name);
+			MESSAGE = format('must be owner of connection "%s"', c.name),
+			HINT = 'A superuser can hand it over with sfpipe_alter_connection(name, owner => ...).';
 	END IF;
 	RETURN c;
 END $$;

@@ -123,7 +123,8 @@ BEGIN
 			s.namespace := to_regnamespace(s.namespace_name);
 			IF s.namespace IS NULL THEN
 				RAISE WARNING 'captured schema % does not exist in this database', s.namespace_name
-					USING HINT = 'If it was renamed, add it again with sfpipe_add_schema().';
+					USING ERRCODE = 'invalid_schema_name',
+						  HINT = 'If it was renamed, add it again with sfpipe_add_schema().';
 			ELSE
 				INSERT INTO sfpipe.schema_rule SELECT s.*;
 			END IF;

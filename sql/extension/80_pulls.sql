@@ -39,7 +39,9 @@ BEGIN
 			HINT = 'sfpipe_pulls lists the pulls; sfpipe_create_pull() makes one.';
 	END IF;
 	IF NOT pg_has_role(sfpipe.caller(), p.owner, 'USAGE') THEN
-		RAISE insufficient_privilege USING MESSAGE = format('must be owner of pull "%s"', p.name);
+		RAISE insufficient_privilege USING
+			MESSAGE = format('must be owner of pull "%s"', p.name),
+			HINT = 'Make the call as the role that created it, or as a member of that role.';
 	END IF;
 	PERFORM sfpipe.lock_pipeline(p.id);
 	RETURN p.id;

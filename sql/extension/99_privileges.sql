@@ -21,6 +21,10 @@ BEGIN
 				'SET standard_conforming_strings = on SET jit = off',
 				f.signature);
 		END IF;
+		IF f.proname !~ '^sfpipe_' AND pg_catalog.obj_description(f.signature, 'pg_proc') IS NULL THEN
+			EXECUTE pg_catalog.format('COMMENT ON FUNCTION %s IS %L', f.signature,
+									  'internal to snowflake_pipe; may change in any version');
+		END IF;
 		IF f.proname ~ '^monitor_' THEN
 			EXECUTE pg_catalog.format('GRANT EXECUTE ON FUNCTION %s TO pg_monitor', f.signature);
 		END IF;

@@ -62,7 +62,8 @@ preview_table(ReturnSetInfo *result, const Pipeline *pipeline, Oid relid, int64 
 
 		if (reader == NULL)
 			ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
-					errmsg("cannot read %s, as %s", state->source, obstacle));
+					errmsg("cannot read %s, as %s", state->source, obstacle),
+					errhint("Try again when no other session is changing its definition."));
 		reader->snapshot = GetActiveSnapshot();
 		reader_read(reader, &everything, &chunk, DT_NOEND);
 		reader_close(reader);

@@ -40,7 +40,9 @@ connection_load(const char *name, SfConnection *connection)
 	if (catalog_query("SELECT * FROM sfpipe.connection c"
 					  " LEFT JOIN sfpipe.secret s ON s.connection = c.name WHERE c.name = $1",
 					  name) != 1)
-		elog(ERROR, "connection \"%s\" has vanished", name);
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("connection \"%s\" has been dropped", name),
+				errhint("Create it with sfpipe_create_connection()."));
 
 	connection->name = result_text(0, "name");
 	connection->account = result_text(0, "account");
@@ -169,7 +171,8 @@ sfpipe_caller(PG_FUNCTION_ARGS)
 	/* Such as a pull's trigger, which must not act as whoever set it off. */
 	if (InSecurityRestrictedOperation())
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
-				errmsg("cannot manage snowflake_pipe within a security-restricted operation"));
+				errmsg("cannot manage snowflake_pipe within a security-restricted operation"),
+				errhint("Make the call in a statement of its own."));
 	PG_RETURN_OID(GetOuterUserId());
 }
 

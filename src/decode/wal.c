@@ -182,9 +182,12 @@ decode_records(Decoder *decoder, XLogRecPtr limit)
 		if (XLogReadRecord(reader, &problem) == NULL)
 		{
 			if (!reading.hit_limit)
-				ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
-						errmsg("could not read the WAL after %X/%X: %s",
-							   LSN_FORMAT_ARGS(decoder->end), problem ? problem : "no record"));
+				ereport(
+					ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+					errmsg("could not read the WAL after %X/%X: %s", LSN_FORMAT_ARGS(decoder->end),
+						   problem ? problem : "no record"),
+					errhint(
+						"If this persists, the WAL is damaged: drop the pipeline, and create it again."));
 			XLogBeginRead(reader, decoder->end);
 			break;
 		}

@@ -161,7 +161,8 @@ pg_noreturn static void
 raise_unreadable(void)
 {
 	ereport(ERROR, errcode(ERRCODE_DATETIME_FIELD_OVERFLOW),
-			errmsg("date or time is malformed or out of range"));
+			errmsg("date or time is malformed or out of range"),
+			errhint("Cast it to VARCHAR in the query, and use a text column."));
 	pg_unreachable();
 }
 

@@ -44,15 +44,17 @@ check_key_file(const char *path, const struct stat *status, SfError *error)
 {
 	mode_t forbidden = status->st_uid == 0 ? S_IWGRP | S_IXGRP | S_IRWXO : S_IRWXG | S_IRWXO;
 
-	if (!S_ISREG(status->st_mode))
-		return key_error(error, "private key file \"%s\" is not a regular file", path);
+	if (!S_ISREG(status->st_mode) || status->st_size > MAX_KEY_SIZE)
+	{
+		key_error(error, "private key file \"%s\" is %s", path,
+				  S_ISREG(status->st_mode) ? "too large to be a key" : "not a regular file");
+		return sf_error_hint(error, "Name the file that holds the key, such as snowflake.p8.");
+	}
 	if (status->st_uid != geteuid() && status->st_uid != 0)
 		key_error(error, "private key file \"%s\" must be owned by the database user or root",
 				  path);
 	else if (status->st_mode & forbidden)
 		key_error(error, "private key file \"%s\" has group or world access", path);
-	else if (status->st_size > MAX_KEY_SIZE)
-		return key_error(error, "private key file \"%s\" is too large to be a key", path);
 	else
 		return true;
 	return sf_error_hint(error, "Give the file mode 0600 if the database user owns it, or 0640 "

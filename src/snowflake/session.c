@@ -97,7 +97,8 @@ check_ca_file(const char *path)
 
 	if (stat(path, &status) != 0)
 		ereport(ERROR, errcode_for_file_access(),
-				errmsg("could not access ca_file \"%s\": %m", path));
+				errmsg("could not access ca_file \"%s\": %m", path),
+				errhint("The file is read on the database server. Give its full path."));
 
 	store = X509_STORE_new();
 	ok = store && S_ISREG(status.st_mode) && X509_STORE_load_locations(store, path, NULL) == 1;

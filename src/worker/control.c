@@ -207,7 +207,8 @@ on_transaction_event(XactEvent event, void *arg)
 	if (event == XACT_EVENT_PRE_PREPARE)
 		ereport(
 			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-			errmsg("cannot PREPARE a transaction that has started, changed or stopped a pipeline"));
+			errmsg("cannot PREPARE a transaction that has started, changed or stopped a pipeline"),
+			errhint("Make that call in a transaction that ends with COMMIT."));
 	else if (event == XACT_EVENT_PRE_COMMIT)
 	{
 		/* The worker reads what we commit, and a crash must not undo it under the worker. */

@@ -40,7 +40,8 @@ warn_if_near(Stream *stream, int64 retained, int64 limit, const char *setting)
 		ereport(
 			WARNING, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
 			errmsg("pipeline \"%s\" is close to its limit on retained WAL", stream->pipeline->name),
-			errdetail_internal("%s", stream->warning));
+			errdetail_internal("%s", stream->warning),
+			errhint("See bottleneck and last_error in sfpipe_status, or raise %s.", setting));
 	}
 }
 

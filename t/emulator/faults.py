@@ -5,7 +5,7 @@ import random
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .web import ApiError, HangUp, Reply
 
@@ -16,7 +16,7 @@ KINDS = (
     "lose_reply",
     "delay",  # wait "seconds", then process
     "hang",  # process, wait "seconds", then hang up
-    "reply",  # answer "status" with "body", unprocessed
+    "reply",  # answer "status" with "headers" and "body", unprocessed
     "garbage",
     "huge",
     "redirect",
@@ -36,6 +36,7 @@ class Fault:
     containing: str = ""  # only requests with this in their path or body
     status: int = 503
     code: str = "ERR_GENERAL_EXCEPTION_RETRY_REQUEST"
+    headers: dict[str, str] = field(default_factory=dict)
     body: str = ""
     seconds: float = 3600
 
@@ -60,7 +61,7 @@ class Fault:
             case "delay":
                 time.sleep(self.seconds)
             case "reply":
-                return Reply(self.body.encode(), self.status)
+                return Reply(self.body.encode(), self.status, self.headers)
             case "garbage":
                 process()
                 return Reply(b'<html>\xff\x00{"next_continuation_token": [')
