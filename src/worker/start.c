@@ -151,6 +151,7 @@ bool
 stream_start(Stream *stream)
 {
 	Progress *progress;
+	int64 rows_on_record;
 
 	load(stream);
 	if (stream->progress)
@@ -178,6 +179,7 @@ stream_start(Stream *stream)
 
 	if (progress->nchannels == 0 || progress->takes_over)
 		progress->nchannels = (int) stream->pipeline->options.channels;
+	rows_on_record = progress->totals.rows_committed;
 	stream->delivery = delivery_create(stream->pipeline, progress);
 	stream->delivery->on_pump = stream_on_pump;
 	stream->delivery->on_pump_arg = stream;
@@ -189,5 +191,8 @@ stream_start(Stream *stream)
 	else
 		delivery_open(stream->delivery, shared_history_end(progress), wal_has_row_lsn);
 	start_decoding(stream);
+
+	/* Attempts that each land some rows before they fail need no longer pauses. */
+	stream->healthy = progress->totals.rows_committed > rows_on_record;
 	return true;
 }
