@@ -61,6 +61,16 @@ is(verify(q{, 'bag', true}, 'mirror_rows, detail'), '5|copying the table again',
 	'equal rows do not cancel out');
 is(verify(q{, 'bag'}, 'ok'), 't', 'and a copy repairs a table without a key');
 
+$t->sql(q{CREATE ROLE app; GRANT pg_read_all_data TO app; UPDATE sfpipe.pipeline SET owner = 'app';
+	CREATE FUNCTION tell(int) RETURNS boolean LANGUAGE plpgsql
+		AS 'BEGIN RAISE WARNING ''checked as %'', current_user; RETURN true; END';
+	CREATE DOMAIN checked AS int CHECK (tell(VALUE));
+	CREATE TABLE guarded (id checked PRIMARY KEY); SELECT sfpipe_add_table('P', 'guarded')});
+$t->catch_up('P');
+$t->snowflake('INSERT INTO ANALYTICS.APP.GUARDED VALUES (1)');
+like($t->error_of(q{SELECT sfpipe_verify('P', 'guarded', true)}), qr/checked as app$/m,
+	'a repair runs a key\'s checks as the pipeline\'s owner');
+
 $t->snowflake('UPDATE ANALYTICS.APP.BIG SET note = NULL');
 is(verify(q{, 'big'}, 'ok, detail'), 'f|more rows differ than are listed', 'the list is bounded');
 

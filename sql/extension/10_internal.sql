@@ -27,7 +27,7 @@ AS 'MODULE_PATHNAME', 'sfpipe_table_problem' LANGUAGE C STRICT;
 CREATE FUNCTION sfpipe.preview(pipeline_id bigint, relation regclass, max_rows integer)
 RETURNS SETOF text AS 'MODULE_PATHNAME', 'sfpipe_preview' LANGUAGE C STRICT;
 
-CREATE FUNCTION sfpipe.pack_key(leaf regclass, key jsonb) RETURNS bytea
+CREATE FUNCTION sfpipe.pack_key(leaf regclass, key jsonb, owner regrole) RETURNS bytea
 AS 'MODULE_PATHNAME', 'sfpipe_pack_key' LANGUAGE C STRICT;
 
 CREATE FUNCTION sfpipe.check_server(pipeline_id bigint)
@@ -111,4 +111,5 @@ END $$;
  */
 CREATE FUNCTION sfpipe.resend_row(pipeline_id bigint, relation regclass, leaf regclass, key jsonb)
 RETURNS void LANGUAGE sql
-RETURN sfpipe.send_signal(pipeline_id, 'k', relation, leaf, sfpipe.pack_key(leaf, key));
+RETURN (SELECT sfpipe.send_signal(id, 'k', relation, leaf, sfpipe.pack_key(leaf, key, owner))
+		FROM sfpipe.pipeline WHERE id = pipeline_id);

@@ -19,7 +19,6 @@
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
 #include "storage/lmgr.h"
-#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
@@ -77,7 +76,6 @@ reader_create(const RowStyle *style, const TableState *state, Oid leaf, bool by_
 	reader->rel = table_open(leaf, AccessShareLock);
 	reader->slot = table_slot_create(reader->rel, NULL);
 	reader->codec = codec_create(state, style, reader->rel);
-	GetUserIdAndSecContext(&reader->outer_user, &reader->outer_security);
 	if (!by_block && reader->codec->key && reader->codec->key->ordered)
 		reader->index = index_open(reader->codec->key->oid, AccessShareLock);
 	MemoryContextSwitchTo(outer_context);
@@ -119,9 +117,7 @@ reader_open(const RuleBook *book, const RowStyle *style, const TableState *state
 	const char *locked = "it is locked";
 	List *held = NIL;
 	Reader *reader;
-	Oid user;
-	int security;
-	int guc_level;
+	FormerSelf self;
 
 	*obstacle = try_lock(&held, state->relid) && try_lock(&held, leaf)
 					? find_difference(book, style, state, leaf)
@@ -134,16 +130,11 @@ reader_open(const RuleBook *book, const RowStyle *style, const TableState *state
 		return NULL;
 	}
 
-	/* A filter is the owner's code, and whatever it sets must not outlast the read. */
-	guc_level = NewGUCNestLevel();
-	GetUserIdAndSecContext(&user, &security);
-	SetUserIdAndSecContext(book->owner, security | SECURITY_RESTRICTED_OPERATION);
+	self = become_owner(book->owner);
 	error_note.relation = state->relid;
 	reader = reader_create(style, state, leaf, by_block);
 	error_note.relation = InvalidOid;
-	reader->outer_user = user;
-	reader->outer_security = security;
-	reader->guc_level = guc_level;
+	reader->self = self;
 	reader->locks = held;
 	return reader;
 }
@@ -156,9 +147,8 @@ reader_close(Reader *reader)
 		index_close(reader->index, AccessShareLock);
 	table_close(reader->rel, AccessShareLock);
 	unlock_all(reader->locks);
-	if (reader->guc_level > 0)
-		AtEOXact_GUC(false, reader->guc_level);
-	SetUserIdAndSecContext(reader->outer_user, reader->outer_security);
+	if (OidIsValid(reader->self.user))
+		leave_owner(&reader->self);
 	MemoryContextDelete(reader->context);
 }
 

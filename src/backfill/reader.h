@@ -8,6 +8,7 @@
 #include "executor/tuptable.h"
 #include "utils/snapshot.h"
 
+#include "catalog/owner.h"
 #include "decode/codec.h"
 #include "decode/owed.h"
 #include "deliver/delivery.h"
@@ -39,9 +40,7 @@ typedef struct Reader
 	MemoryContext context;
 	MemoryContext row_context;
 	List *locks;
-	Oid outer_user;
-	int outer_security;
-	int guc_level; /* 0 in a parallel worker, which runs no filter */
+	FormerSelf self; /* unset in a parallel worker, which starts as the owner */
 
 	const TableState *state;
 	Relation rel;

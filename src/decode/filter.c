@@ -11,7 +11,6 @@
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "funcapi.h"
-#include "miscadmin.h"
 #include "optimizer/optimizer.h"
 #include "parser/parse_clause.h"
 #include "parser/parse_collate.h"
@@ -24,6 +23,7 @@
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
+#include "catalog/owner.h"
 #include "decode/filter.h"
 
 struct RowFilter
@@ -118,23 +118,18 @@ parse_as_owner(Relation rel, char *text, Oid owner)
 {
 	ErrorContextCallback callback = {error_context_stack, locate_error_in_filter, text};
 	char *schema = get_namespace_name(RelationGetNamespace(rel));
-	int guc_level = NewGUCNestLevel();
-	Oid user;
-	int security;
+	FormerSelf self = become_owner(owner);
 	Node *condition;
 
 	set_config_option("search_path",
 					  psprintf("pg_catalog, %s, public, pg_temp", quote_identifier(schema)),
 					  PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
-	GetUserIdAndSecContext(&user, &security);
-	SetUserIdAndSecContext(owner, security | SECURITY_RESTRICTED_OPERATION);
 	error_context_stack = &callback;
 
 	condition = parse_condition(rel, text);
 
 	error_context_stack = callback.previous;
-	SetUserIdAndSecContext(user, security);
-	AtEOXact_GUC(false, guc_level);
+	leave_owner(&self);
 	return condition;
 }
 

@@ -13,6 +13,7 @@
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 
+#include "catalog/owner.h"
 #include "decode/key.h"
 
 KeyIndex *
@@ -124,6 +125,7 @@ sfpipe_pack_key(PG_FUNCTION_ARGS)
 	KeyIndex *index = key_index_find(rel);
 	RowImage row = {palloc0(sizeof(Datum) * desc->natts)};
 	StringInfoData result;
+	FormerSelf self;
 	bytea *key;
 
 	if (index == NULL || !index->ordered || !JB_ROOT_IS_OBJECT(object))
@@ -131,9 +133,12 @@ sfpipe_pack_key(PG_FUNCTION_ARGS)
 				errmsg("rows of table \"%s\" cannot be sent by key", RelationGetRelationName(rel)),
 				errhint("Copy the whole table with sfpipe_resync()."));
 
+	/* Reading a domain's value runs its checks. */
+	self = become_owner(PG_GETARG_OID(2));
 	for (int i = 0; i < index->ncolumns; i++)
 		row.values[index->columns[i] - 1] =
 			read_key_value(object, TupleDescAttr(desc, index->columns[i] - 1));
+	leave_owner(&self);
 	key = key_pack(index, desc, &row);
 	table_close(rel, NoLock);
 

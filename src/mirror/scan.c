@@ -9,12 +9,12 @@
 #include "access/xact.h"
 #include "catalog/pg_type.h"
 #include "executor/spi.h"
-#include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/resowner.h"
 #include "utils/ruleutils.h"
 
+#include "catalog/owner.h"
 #include "encode/value.h"
 
 /*
@@ -35,13 +35,9 @@ sfpipe_scan_source(PG_FUNCTION_ARGS)
 	BeginInternalSubTransaction(NULL);
 	PG_TRY();
 	{
-		Oid user;
-		int security;
 		char *value;
 
-		GetUserIdAndSecContext(&user, &security);
-		SetUserIdAndSecContext(owner, security | SECURITY_LOCAL_USERID_CHANGE |
-										  SECURITY_RESTRICTED_OPERATION);
+		become_owner(owner);
 		value_fix_settings(false);
 		set_config_option("row_security", "off", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true,
 						  ERROR, false);

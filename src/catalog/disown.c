@@ -1,5 +1,5 @@
 /*
- * ownership.c
+ * disown.c
  *		Making DROP OWNED and REASSIGN OWNED cover pipelines, pulls and connections.
  *
  * These are rows, for which PostgreSQL keeps no dependency on their owner.
@@ -14,7 +14,7 @@
 #include "tcop/utility.h"
 #include "utils/acl.h"
 
-#include "catalog/ownership.h"
+#include "catalog/disown.h"
 #include "catalog/pipeline.h"
 #include "catalog/query.h"
 
@@ -63,7 +63,7 @@ on_utility(PlannedStmt *planned, const char *text, bool read_only_tree,
 }
 
 void
-ownership_install_hook(void)
+disown_install_hook(void)
 {
 	next_utility_hook = ProcessUtility_hook ? ProcessUtility_hook : standard_ProcessUtility;
 	ProcessUtility_hook = on_utility;

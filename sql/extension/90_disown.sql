@@ -1,5 +1,5 @@
 
-/* DROP OWNED, or with an heir REASSIGN OWNED; see src/catalog/ownership.c. */
+/* DROP OWNED, or with an heir REASSIGN OWNED; see src/catalog/disown.c. */
 CREATE FUNCTION sfpipe.disown(old_owner oid, heir oid) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
