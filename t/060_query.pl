@@ -46,6 +46,23 @@ for my $case (
 	[ 'array', '[undefined, "\"undefined"]', 'jsonb', '[null, "\"undefined"]' ],
 	[ 'fixed', '12.00', 'int', '12' ],
 	[ 'real', '-inf', 'float4', '-Infinity' ],
+	[ 'real', 'NaN', 'float8', 'NaN' ],
+	[ 'real', '4.9406564584124654E-324', 'float8', '5e-324' ],
+	[ 'real', '1.0000000000000001E-1', 'numeric(3,2)', '0.10' ],
+	[ 'real', '1.2E1', 'int', '12' ],
+	[ 'fixed', '-0.' . '9' x 37, 'numeric', '-0.' . '9' x 37 ],
+	[ 'boolean', 'TRUE', 'bool', 't' ],
+	[ 'binary', '', 'bytea', '\x' ],
+	[ 'date', '2932896', 'date', '9999-12-31' ],
+	[ 'time', '86399.999999999', 'text', '23:59:59.999999999' ],
+	[ 'timestamp_ntz', '-0.000000001', 'text', '1969-12-31 23:59:59.999999999' ],
+	[ 'timestamp_ntz', '253402300799.999999000', 'timestamp', '9999-12-31 23:59:59.999999' ],
+	[ 'timestamp_ltz', '-62135596800.000000000', 'timestamptz', '0001-01-01 00:00:00+00' ],
+	[ 'variant', '1.' . '2' x 37, 'jsonb', '1.' . '2' x 37 ],
+	[ 'variant', 'null', 'jsonb', 'null' ],
+	[ 'map', '{"a": 1}', 'jsonb', '{"a": 1}' ],
+	[ 'interval_year_month', '14', 'text', '14' ],
+	[ 'decfloat', '-1.5e-50', 'numeric', '-0.' . '0' x 49 . '15' ],
 	[ 'decfloat', '1.5e40', 'numeric', '15' . '0' x 39 ])
 {
 	is(read_as(@{$case}[ 0 .. 2 ]), $case->[3], "$case->[0] $case->[1] as $case->[2]");
@@ -55,6 +72,10 @@ for my $case (
 	[ 'timestamp_ntz', '1.0', 'date' ], [ 'date', '9' x 14, 'date' ], [ 'time', 'x', 'time' ],
 	[ 'fixed', '1.234', 'numeric(5,2)' ], [ 'fixed', '1.5', 'int' ], [ 'fixed', '40000', 'int2' ],
 	[ 'fixed', '9007199254740993', 'float8' ], [ 'real', '0.123456789012', 'float4' ],
+	[ 'time', '0.000000001', 'time' ], [ 'timestamp_tz', '0.000000001 1440', 'timestamptz' ],
+	[ 'timestamp_tz', '0.0 1500', 'timestamp' ], [ 'decfloat', '1e400', 'float8' ],
+	[ 'variant', '[NaN]', 'jsonb' ], [ 'variant', '16777217', 'float4' ],
+	[ 'interval_year_month', '14', 'interval' ],
 	[ 'text', "a\0b", 'text' ], [ 'text', 'abc', 'varchar(2)' ])
 {
 	like(read_as(@$case), qr/ERROR: +column "v"/, "a $case->[0] that does not fit $case->[2] fails");

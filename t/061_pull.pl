@@ -49,14 +49,66 @@ $t->catch_up('P');
 is( join(' ', map { "$_->{op}:$_->{source}:" . ($_->{new} // $_->{old})->{id} }
 		grep { $_->{op} =~ /[IUDR]/ } $t->landed('P')),
 	'I:public.whole:100 I:public.marker:4', 'pulled rows are not sent back, and all others are');
+
+$t->sql("CREATE TABLE parted (id int PRIMARY KEY, score numeric, at timestamptz) PARTITION BY RANGE (id);
+	CREATE TABLE low PARTITION OF parted FOR VALUES FROM (0) TO (4); CREATE TABLE high PARTITION OF parted DEFAULT");
+$t->catch_up('P');
+my $create = "SELECT sfpipe_create_pull(query => 'SELECT id, score, at FROM $scores WHERE {query_filter} AND id > 2;',";
+like($t->error_of("$create name => 'parts', target => 'parted')"),
+	qr/WARNING.*captures public.parted, which pull "parts" writes/, 'a captured target is warned of');
+$t->error_of("$create name => 'rising', target => 'parted', iterate_column => 'at')");
+is(join(' ', pull('parts'), pull('parts'), $t->sql('DELETE FROM low RETURNING id'), pull('rising'), rows_of('low')),
+	'3 3 3 1 3:3.0', 'a partitioned target takes both modes');
+$t->catch_up('P');
+is(join(' ', map { $_->{op} } grep { $_->{op} =~ /[IUDR]/ && $_->{source} eq 'public.parted' } $t->landed('P')),
+	'D', 'and its partitions are not sent back');
+like($t->error_of("SELECT sfpipe_resync('P', 'parted')"), qr/WARNING.*resync copies it/s, 'a resync warns too');
 $t->sql("SELECT sfpipe_drop('P')");
+
+$t->define_pipeline('LATER', '');
+$t->error_of("SELECT sfpipe_add_schema('LATER', 'public')");
+is($t->sql('SELECT string_agg(relation::text, $$ $$ ORDER BY relation) FROM sfpipe_tables'),
+	'marker parted', 'a schema that is added later leaves out what pulls created');
+$t->sql("SELECT sfpipe_drop('LATER')");
+
+$t->sql('CREATE TABLE parent (LIKE parted); CREATE TABLE heir () INHERITS (parent)');
+like($t->error_of("$create name => 'bad', target => 'parent'), sfpipe_pull('bad')"),
+	qr/other tables inherit/, 'a parent is no target');
+is($t->sql("$create name => 'heir', target => 'heir'); SELECT sfpipe_pull('heir')"), "\n3", 'but its child is');
+
+$t->sql(q{SELECT sfpipe_create_pull('floats', target => 'floats', query => $$SELECT 0.1::DOUBLE + 0.2::DOUBLE AS "a'b",
+	'-inf'::DOUBLE AS b, NULL::DOUBLE AS c, 1 AS d -- the end$$)});
+for my $run (qw(first second))
+{
+	pull('floats');
+	is($t->sql('SELECT *, pg_typeof(b) FROM floats'), '0.30000000000000004|-Infinity||1|double precision',
+		"floats keep every digit in the $run run");
+}
+like(($t->requests('statement'))[-2]{statement}, qr/LIMIT 0$/, 'which fetches the rows only once');
 
 $t->sql('ALTER TABLE step ALTER score TYPE int');
 $t->snowflake("INSERT INTO $scores (id, score, at) VALUES (5, 5, '2026-01-06'), (6, 6.5, '2026-01-06')");
 like($t->error_of("SELECT sfpipe_pull('step')"), qr/column "score"/, 'a value that does not fit fails');
 is(rows_of('step') . shown('step', 'last_value::date'), '1:1 2:8 3:3 4:42026-01-05', 'and changes nothing');
+like(shown('step', 'last_error_at > last_run_at, last_error'), qr/^t\|column "score"/, 'but shows in the view');
 $t->sql('DROP TABLE step');
 is(pull('step'), 6, 'a dropped target is filled from the start');
+is(shown('step', 'last_error'), '', 'and the error is gone');
+
+my $dump = PostgreSQL::Test::Utils::tempdir() . '/dump';
+$t->sql("SELECT sfpipe_schedule_pull('step', '1 day')");
+$t->node->run_log([ 'pg_dump', '-f', $dump, 'postgres' ]) or BAIL_OUT('pg_dump failed');
+$t->sql("SELECT sfpipe_schedule_pull('step', NULL)");
+$t->snowflake("INSERT INTO $scores (id, score, at) VALUES (7, 7, '2026-01-07')");
+$t->sql('CREATE DATABASE restored');
+{
+	local $t->{dbname} = 'restored';
+	$t->sql("\\i $dump");
+	is(shown('step', 'last_value::date, "interval"') . pull('step'), '2026-01-06|1 day1', 'a dump keeps the cursor');
+	$t->sql("UPDATE sfpipe.pull SET next_run_at = now() WHERE name = 'step'");
+	like(shown('step', 'hint'), qr/sfpipe_schedule_pull/, 'and the view says how to resume the schedule');
+	$t->sql("SELECT sfpipe_schedule_pull('step', NULL)");
+}
 
 for my $case (
 	[ "'x; DROP TABLE y', 't'", 'not the name' ], [ "target => 't'", 'either a source' ],
@@ -89,6 +141,16 @@ is($t->wait_until('a run', sub { $t->sql('SELECT who FROM guarded') }), 'app', '
 is(shown('own', 'last_error'), '', 'and success clears the error');
 $t->sql("ALTER TABLE guarded ALTER who SET DEFAULT sfpipe_drop_pull('step')::text");
 like($t->error_of("SELECT sfpipe_pull('own')"), qr/security-restricted/, "its code cannot act as the caller");
+for my $case ([ "set_config('role', 'none', false)", 'cannot set parameter' ], [ "pg_read_file('PG_VERSION')", 'permission denied' ])
+{
+	$t->sql("ALTER TABLE guarded ALTER who SET DEFAULT $case->[0]");
+	ok($t->wait_until($case->[0], sub { shown('own', 'last_error') =~ /$case->[1]/ }),
+		"nor can a scheduled run call $case->[0]");
+}
+like($t->error_of("SET ROLE app; SELECT sfpipe_create_pull('theirs', 's', 't')"),
+	qr/must be owner of connection/, "another's connection is refused");
+$t->sql("SELECT sfpipe_alter_connection('apps', owner => current_user::regrole)");
+like($t->error_of("SELECT sfpipe_pull('own')"), qr/must be owner of connection/, 'at each run');
 $t->sql("SELECT sfpipe_drop_pull('own')");
 
 # Each generation of the source has 400 rows.  A target must never hold a part of one.

@@ -236,6 +236,7 @@ BEGIN
 	PERFORM sfpipe.check_layout(p);
 	IF r.version IS DISTINCT FROM old.version THEN
 		PERFORM sfpipe.signal_table(p.id, 't', relation);
+		PERFORM sfpipe.warn_of_pulls(p.id, relation);
 	END IF;
 END $$;
 COMMENT ON FUNCTION sfpipe_add_table IS 'captures a table, or changes what is captured of it';
@@ -308,10 +309,17 @@ BEGIN
 		IF t.keeper IS NOT NULL THEN
 			RAISE NOTICE 'skipping %: % keeps its rows elsewhere', t.relation, t.keeper;
 			PERFORM sfpipe.leave_out(p.id, t.relation);
+		ELSIF EXISTS (SELECT FROM sfpipe.pull u
+					  WHERE u.made_target AND sfpipe.pulls_into(u, t.relation))
+			  AND NOT EXISTS (SELECT FROM sfpipe.table_rule r
+							  WHERE r.pipeline_id = p.id AND r.relation = t.relation) THEN
+			RAISE NOTICE 'skipping %: a pull has created it', t.relation;
+			PERFORM sfpipe.leave_out(p.id, t.relation);
 		ELSIF t.problem IS NOT NULL THEN
 			RAISE NOTICE 'skipping %: %', t.relation, t.problem USING HINT = t.cure;
 		END IF;
 	END LOOP;
+	PERFORM sfpipe.warn_of_pulls(p.id, NULL);
 	PERFORM sfpipe.send_signal(p.id, 's', 0);
 END $$;
 COMMENT ON FUNCTION sfpipe_add_schema IS 'captures the present and future tables of a schema';

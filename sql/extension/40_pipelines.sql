@@ -171,6 +171,7 @@ BEGIN
 			HINT = format('sfpipe_start(%L) copies the tables.', p.name);
 	END IF;
 
+	PERFORM sfpipe.warn_of_pulls(p.id, relation);
 	IF s.needs_resync OR p.home <> sfpipe.home()
 	   OR EXISTS (SELECT FROM sfpipe.progress WHERE pipeline_id = p.id AND start_lsn IS NOT NULL)
 		  AND NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = sfpipe.slot_name(p.id)

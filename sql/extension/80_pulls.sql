@@ -14,10 +14,13 @@ CREATE TABLE sfpipe.pull (
 	key text[],
 	run_interval interval,
 	next_run_at timestamptz,
+	made_target boolean NOT NULL DEFAULT false,
+	has_floats boolean NOT NULL DEFAULT false,	-- in its last result
 	last_value text,
 	last_value_type text,
 	last_run_at timestamptz,
 	last_rows bigint,
+	last_error_at timestamptz,	-- these three are of scheduled runs
 	last_error text,
 	hint text
 );
@@ -26,6 +29,42 @@ SELECT pg_catalog.pg_extension_config_dump('sfpipe.pull', '');
 
 CREATE FUNCTION sfpipe.run_pull(pull_id bigint) RETURNS bigint
 AS 'MODULE_PATHNAME', 'sfpipe_run_pull' LANGUAGE C STRICT;
+
+CREATE FUNCTION sfpipe.note_pull_failure(pull_id bigint, message text, hint text) RETURNS void
+AS 'MODULE_PATHNAME', 'sfpipe_note_pull_failure' LANGUAGE C STRICT;
+
+CREATE FUNCTION sfpipe.pull_failure(pull_id bigint, OUT at timestamptz, OUT message text, OUT hint text)
+AS 'MODULE_PATHNAME', 'sfpipe_pull_failure' LANGUAGE C STRICT;
+
+/* Whether the pull writes the relation, or one of its partitions. */
+CREATE FUNCTION sfpipe.pulls_into(p sfpipe.pull, relation oid) RETURNS boolean LANGUAGE sql STABLE AS $$
+	SELECT target = relation OR relation IN (
+		SELECT relid FROM pg_partition_ancestors(target)
+		UNION ALL SELECT relid FROM pg_partition_tree(target))
+	FROM to_regclass(p.target) target
+$$;
+
+/* A copy of a table cannot tell pulled rows from others.  A null argument stands for all. */
+CREATE FUNCTION sfpipe.warn_of_pulls(pipeline_id bigint, relation oid, pull_id bigint = NULL)
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+	clash record;
+BEGIN
+	IF NOT EXISTS (SELECT FROM sfpipe.pull) THEN
+		RETURN;
+	END IF;
+	FOR clash IN SELECT l.name AS pipeline, t::regclass AS captured, p.name AS pull
+				 FROM sfpipe.pull p, sfpipe.pipeline l, LATERAL (
+					SELECT relation WHERE relation IS NOT NULL
+					UNION ALL SELECT sfpipe.chosen_tables(l.id) WHERE relation IS NULL) c(t)
+				 WHERE l.id = coalesce(pipeline_id, l.id) AND p.id = coalesce(pull_id, p.id)
+				   AND sfpipe.pulls_into(p, t)
+	LOOP
+		RAISE WARNING 'pipeline "%" captures %, which pull "%" writes', clash.pipeline, clash.captured, clash.pull
+			USING DETAIL = 'What the pull writes is not streamed, but a backfill or resync copies it.',
+				  HINT = 'If the table is only for the pull, run sfpipe_remove_table().';
+	END LOOP;
+END $$;
 
 /* The caller's pull of that name, once no run of it is under way. */
 CREATE FUNCTION sfpipe.lock_pull(pull_name text) RETURNS bigint LANGUAGE plpgsql AS $$
@@ -127,18 +166,28 @@ BEGIN
 
 	INSERT INTO sfpipe.pull (name, owner, connection, query, target, search_path, iterate_column, key)
 	VALUES (name, sfpipe.caller(), (sfpipe.find_connection(connection)).name,
-			coalesce(query, format('SELECT * FROM %s WHERE {query_filter}', btrim(source))),
+			coalesce(regexp_replace(query, '[\s;]+$', ''), format('SELECT * FROM %s WHERE {query_filter}', btrim(source))),
 			sfpipe.qualify_target(target, search_path),
 			(SELECT string_agg(quote_ident(s), ', ') FROM unnest(search_path || '{pg_temp}') s),
 			sfpipe.sf_stored(btrim(iterate_column)), key);
+	PERFORM sfpipe.warn_of_pulls(NULL, NULL, p.id) FROM sfpipe.pull p WHERE p.name = name;
 	IF "interval" IS NOT NULL THEN
 		PERFORM @extschema@.sfpipe_schedule_pull(name, "interval");
 	END IF;
 END $$;
 COMMENT ON FUNCTION sfpipe_create_pull IS 'records how to fill a table from Snowflake';
 
-CREATE FUNCTION sfpipe_pull(name text) RETURNS bigint LANGUAGE sql
-AS $$ SELECT sfpipe.run_pull(sfpipe.lock_pull(name)) $$;
+CREATE FUNCTION sfpipe_pull(name text) RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+	pull_id bigint := sfpipe.lock_pull(name);
+	hint text;
+BEGIN
+	RETURN sfpipe.run_pull(pull_id);
+EXCEPTION WHEN OTHERS OR query_canceled THEN
+	GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
+	PERFORM sfpipe.note_pull_failure(pull_id, SQLERRM, hint);
+	RAISE;
+END $$;
 COMMENT ON FUNCTION sfpipe_pull IS 'runs a pull, and returns the number of rows written';
 
 CREATE FUNCTION sfpipe_drop_pull(name text) RETURNS void LANGUAGE plpgsql AS $$
@@ -151,10 +200,26 @@ BEGIN
 END $$;
 COMMENT ON FUNCTION sfpipe_drop_pull IS 'removes a pull, and leaves its target as it is';
 
-CREATE VIEW sfpipe_pulls AS
-SELECT name, owner, connection, target,
-	   CASE WHEN iterate_column IS NULL THEN 'full' ELSE 'incremental' END AS mode,
-	   iterate_column, last_value, run_interval AS "interval", next_run_at, last_run_at, last_rows,
-	   last_error, hint
-FROM sfpipe.pull;
+CREATE FUNCTION sfpipe.monitor_pulls()
+RETURNS TABLE (
+	name text, owner regrole, connection text, query text, target text, mode text,
+	iterate_column text, key text[], last_value text, "interval" interval, next_run_at timestamptz,
+	last_run_at timestamptz, last_rows bigint, last_error_at timestamptz, last_error text, hint text)
+LANGUAGE sql AS $$
+	SELECT name, owner, connection, query, target,
+		   CASE WHEN iterate_column IS NULL THEN 'full' ELSE 'incremental' END,
+		   iterate_column, key, last_value, run_interval, next_run_at, last_run_at, last_rows,
+		   f.at, f.message,
+		   CASE WHEN next_run_at <= now() AND NOT pg_is_in_recovery() AND NOT EXISTS (
+					SELECT FROM pg_stat_activity
+					WHERE datname = current_database() AND backend_type = 'snowflake_pipe pull')
+				THEN 'No worker runs the schedule. After a restore, call sfpipe_schedule_pull().'
+				ELSE f.hint END
+	FROM sfpipe.pull p LEFT JOIN LATERAL (
+		SELECT * FROM (VALUES (last_error_at, last_error, p.hint)
+					   UNION ALL SELECT * FROM sfpipe.pull_failure(id)) f(at, message, hint)
+		WHERE at > coalesce(last_run_at, '-infinity') ORDER BY at DESC LIMIT 1) f ON true
+$$;
+
+CREATE VIEW sfpipe_pulls AS SELECT * FROM sfpipe.monitor_pulls();
 COMMENT ON VIEW sfpipe_pulls IS 'each pull''s cursor, schedule and last outcome';

@@ -16,7 +16,8 @@ END $$;
 
 /* Rows at the cursor are asked for again, since more of them may have come. */
 CREATE FUNCTION sfpipe.pull_begin(pull_id bigint, OUT owner oid, OUT connection text,
-								  OUT search_path text, OUT query text, OUT tag text)
+								  OUT search_path text, OUT query text, OUT has_floats boolean,
+								  OUT tag text)
 LANGUAGE plpgsql AS $$
 DECLARE
 	p sfpipe.pull;
@@ -37,6 +38,7 @@ BEGIN
 	owner := p.owner;
 	connection := p.connection;
 	search_path := p.search_path;
+	has_floats := p.has_floats;
 	tag := 'snowflake_pipe pull ' || p.name;
 	query := replace(p.query, '{query_filter}', CASE WHEN p.last_value IS NULL THEN 'TRUE' ELSE
 		format('(%s >= %s)', sfpipe.sf_name(p.iterate_column), CASE p.last_value_type
@@ -45,6 +47,18 @@ BEGIN
 				WHEN 'date' THEN 'DATE' WHEN 'timestamp_ntz' THEN 'TIMESTAMP_NTZ'
 				ELSE 'TIMESTAMP_TZ' END END) END);
 END $$;
+
+/* The query with these columns' floats as text, in full.  Null if it has none. */
+CREATE FUNCTION sfpipe.pull_spell_floats(pull_id bigint, query text, names text[], types text[])
+RETURNS text LANGUAGE sql AS $$
+	UPDATE sfpipe.pull SET has_floats = NOT has_floats
+	WHERE id = pull_id AND has_floats <> ('real' = ANY (types));
+
+	SELECT format(E'SELECT %s FROM (\n%s\n)', string_agg(
+		format(CASE t WHEN 'real' THEN 'TO_VARCHAR(%1$s, ''TME'') AS %1$s' ELSE '%s' END, sfpipe.sf_name(n)),
+		', ' ORDER BY i), $2)
+	FROM unnest(names, types) WITH ORDINALITY c(n, t, i) HAVING 'real' = ANY (types);
+$$;
 
 /* The target's column of that name; else what the same unquoted name means here. */
 CREATE FUNCTION sfpipe.pull_column(target regclass, given text) RETURNS text LANGUAGE sql STABLE
@@ -65,6 +79,8 @@ $$;
 
 /* A pipeline of the whole schema would otherwise copy the new table back to Snowflake. */
 CREATE FUNCTION sfpipe.pull_leave_out(pull_id bigint) RETURNS void LANGUAGE sql AS $$
+	UPDATE sfpipe.pull SET made_target = true WHERE id = pull_id;
+
 	SELECT sfpipe.leave_out(r.pipeline_id, c.oid), sfpipe.signal_table(r.pipeline_id, 't', c.oid)
 	FROM sfpipe.pull p
 	JOIN pg_class c ON c.oid = to_regclass(p.target)
@@ -91,6 +107,13 @@ BEGIN
 		RAISE wrong_object_type USING
 			MESSAGE = format('%s is not a table', p.target), HINT = 'Pull into a table.';
 	END IF;
+
+	/* Their rows show in the target, but no key covers them, and they are not the pull's to delete. */
+	IF (SELECT count(*) FROM sfpipe.family(target)) > 1 THEN
+		RAISE feature_not_supported USING
+			MESSAGE = format('cannot pull into %s, which other tables inherit from', p.target),
+			HINT = 'Pull into one of them, or into a partitioned table.';
+	END IF;
 	columns := ARRAY(SELECT sfpipe.pull_column(target, n) FROM unnest(names) n);
 	list := (SELECT string_agg(quote_ident(c), ', ') FROM unnest(columns) c);
 	load := format('INSERT INTO %s AS t (%s) OVERRIDING SYSTEM VALUE SELECT', p.target, list);
@@ -100,6 +123,7 @@ BEGIN
 							  format('replacing the rows of %s would change %s', p.target, conrelid::regclass),
 							  'Pull incrementally, or drop the foreign key''s ON DELETE action.')
 		FROM pg_constraint WHERE confdeltype IN ('c', 'n', 'd') AND conrelid <> target
+			AND conrelid NOT IN (SELECT relid FROM pg_partition_tree(target))
 			AND (confrelid = target OR confrelid IN (SELECT relid FROM pg_partition_tree(target)));
 		clear := 'DELETE FROM ' || p.target;
 		load := load || ' * FROM pulled';
@@ -148,6 +172,7 @@ RETURNS void LANGUAGE sql AS $$
 	SELECT sfpipe.send_signal(0, 'p', 0);
 	UPDATE sfpipe.pull SET last_value = coalesce(highest, last_value),
 		last_value_type = coalesce(highest_type, last_value_type),
-		last_run_at = clock_timestamp(), last_rows = written, last_error = NULL, hint = NULL
+		last_run_at = clock_timestamp(), last_rows = written,
+		last_error_at = NULL, last_error = NULL, hint = NULL
 	WHERE id = pull_id;
 $$;

@@ -27,6 +27,7 @@
 
 typedef enum Family
 {
+	FAMILY_UNKNOWN,
 	FAMILY_TEXT,
 	FAMILY_NUMBER,
 	FAMILY_BINARY,
@@ -44,10 +45,15 @@ typedef struct SourceType
 	const char *default_type;
 } SourceType;
 
-/* The first stands for any that is not listed. */
+/* The first stands for any that is not listed, whose spelling is not documented. */
 static const SourceType source_types[] = {
+	{"value", FAMILY_UNKNOWN, "pg_catalog.text"},
 	{"text", FAMILY_TEXT, "pg_catalog.text"},
 	{"boolean", FAMILY_TEXT, "boolean"},
+	{"uuid", FAMILY_TEXT, "pg_catalog.uuid"},
+	{"vector", FAMILY_TEXT, "pg_catalog.text"},
+	{"geography", FAMILY_TEXT, "pg_catalog.text"},
+	{"geometry", FAMILY_TEXT, "pg_catalog.text"},
 	{"fixed", FAMILY_NUMBER, "numeric"},
 	{"decfloat", FAMILY_NUMBER, "numeric"},
 	{"real", FAMILY_NUMBER, "double precision"},
@@ -55,6 +61,7 @@ static const SourceType source_types[] = {
 	{"variant", FAMILY_JSON, "pg_catalog.jsonb"},
 	{"object", FAMILY_JSON, "pg_catalog.jsonb"},
 	{"array", FAMILY_JSON, "pg_catalog.jsonb"},
+	{"map", FAMILY_JSON, "pg_catalog.jsonb"},
 	{"date", FAMILY_DATE, "pg_catalog.date"},
 	{"time", FAMILY_TIME, "time"},
 	{"timestamp_ntz", FAMILY_LOCAL_TIMESTAMP, "timestamp"},
@@ -73,6 +80,7 @@ typedef struct Converter
 	Oid input_parameter;
 	int second_digits; /* that the target keeps */
 	bool may_round;
+	bool shortens; /* a float to the fewest digits that mean it */
 } Converter;
 
 static const SourceType *
@@ -108,6 +116,8 @@ can_hold(Oid type, Family family)
 		return type != NAMEOID;
 	switch (family)
 	{
+		case FAMILY_UNKNOWN:
+			return false;
 		case FAMILY_TEXT:
 		case FAMILY_JSON:
 			return true;
@@ -148,13 +158,14 @@ init_converter(Converter *converter, const SfColumn *source, Form_pg_attribute t
 	converter->second_digits = TypeCategory(type) == TYPCATEGORY_STRING ? NANOS_DIGITS
 							   : typmod >= 0							? typmod
 																		: MAX_TIMESTAMP_PRECISION;
+	converter->shortens = strcmp(source->type, "real") == 0 && type != FLOAT8OID;
 	if (type == NUMERICOID && typmod >= 0)
 		converter->may_round = strcmp(source->type, "fixed") != 0 || source->scale < 0 ||
 							   source->scale != ((typmod - VARHDRSZ) & 0xFFFF);
 	else
 		converter->may_round =
-			converter->family == FAMILY_NUMBER &&
-			(type == FLOAT4OID || (type == FLOAT8OID && strcmp(source->type, "real") != 0));
+			type == FLOAT4OID || (type == FLOAT8OID && converter->family == FAMILY_NUMBER &&
+								  strcmp(source->type, "real") != 0);
 }
 
 pg_noreturn static void
@@ -298,9 +309,13 @@ respell(const Converter *converter, char *text)
 
 	switch (converter->family)
 	{
+		case FAMILY_UNKNOWN:
 		case FAMILY_TEXT:
 			return text;
 		case FAMILY_NUMBER:
+			if (converter->shortens)
+				text = DatumGetCString(DirectFunctionCall1(
+					float8out, DirectFunctionCall1(float8in, CStringGetDatum(text))));
 			if (is_integer(converter->base_type) && (dot = strchr(text, '.')) != NULL &&
 				dot[1 + strspn(dot + 1, "0")] == '\0')
 				*dot = '\0';

@@ -17,6 +17,7 @@
 #include "miscadmin.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 #include "utils/rel.h"
 
 #include "catalog/query.h"
@@ -82,21 +83,65 @@ execute_as_owner(Run *run, const char *statement, TupleDesc desc, Tuplestorestat
 	return count;
 }
 
+static char *
+column_names(const SfResult *result)
+{
+	List *names = NIL;
+
+	for (int i = 0; i < result->ncolumns; i++)
+	{
+		const char *name = result->columns[i].name;
+
+		names = lappend(names, pg_any_to_server(name, (int) strlen(name), PG_UTF8));
+	}
+	return arg_strings(names);
+}
+
+/*
+ * Snowflake's JSON results round floats, so those are asked for as text.  Only a
+ * result tells which columns they are: an empty one, if the last run had any.
+ */
+static SfResult *
+open_result(Run *run, const char *connection, const char *query, bool had_floats, const char *tag)
+{
+	MemoryContext context = CurrentMemoryContext;
+	MemoryContext first_context = AllocSetContextCreate(context, "pull", ALLOCSET_DEFAULT_SIZES);
+	List *types = NIL;
+	SfResult *result;
+	char *exact;
+
+	MemoryContextSwitchTo(first_context);
+	result = sf_result_open(query_connect(connection, run->owner),
+							had_floats ? psprintf("SELECT * FROM (\n%s\n) LIMIT 0", query) : query,
+							NULL, tag);
+	MemoryContextSwitchTo(context);
+
+	for (int i = 0; i < result->ncolumns; i++)
+		types = lappend(types,
+						pstrdup(strcmp(result->columns[i].type, "real") == 0 ? "real" : "other"));
+	catalog_query("SELECT sfpipe.pull_spell_floats($1::bigint, $2, $3::text[], $4::text[]) AS sql",
+				  run->id, query, column_names(result), arg_strings(types));
+	exact = result_text(0, "sql");
+	if (exact == NULL && !had_floats)
+		return result;
+
+	MemoryContextDelete(first_context);
+	result =
+		sf_result_open(query_connect(connection, run->owner), exact ? exact : query, NULL, tag);
+	for (int i = 0; i < Min(result->ncolumns, list_length(types)); i++)
+		if (strcmp(list_nth(types, i), "real") == 0)
+			result->columns[i].type = list_nth(types, i);
+	return result;
+}
+
 static void
 create_target_if_missing(Run *run)
 {
-	List *names = NIL;
 	List *types = NIL;
 	char *statement;
 
 	for (int i = 0; i < run->result->ncolumns; i++)
-	{
-		const SfColumn *column = &run->result->columns[i];
-
-		names = lappend(names, pg_any_to_server(column->name, (int) strlen(column->name), PG_UTF8));
-		types = lappend(types, pstrdup(convert_default_type(column)));
-	}
-	run->names = arg_strings(names);
+		types = lappend(types, pstrdup(convert_default_type(&run->result->columns[i])));
 
 	catalog_query("SELECT sfpipe.pull_create_table($1::bigint, $2::text[], $3::text[]) AS sql",
 				  run->id, run->names, arg_strings(types));
@@ -147,8 +192,6 @@ sfpipe_run_pull(PG_FUNCTION_ARGS)
 	Tuplestorestate *rows;
 	TupleDesc desc;
 	Oid target;
-	char *query;
-	char *tag;
 	char *load;
 	char *clear;
 	int64 count;
@@ -158,10 +201,9 @@ sfpipe_run_pull(PG_FUNCTION_ARGS)
 	catalog_query("SELECT * FROM sfpipe.pull_begin($1::bigint)", run.id);
 	run.owner = (Oid) result_int(0, "owner");
 	run.search_path = result_text(0, "search_path");
-	query = result_text(0, "query");
-	tag = result_text(0, "tag");
-	run.result =
-		sf_result_open(query_connect(result_text(0, "connection"), run.owner), query, NULL, tag);
+	run.result = open_result(&run, result_text(0, "connection"), result_text(0, "query"),
+							 result_bool(0, "has_floats"), result_text(0, "tag"));
+	run.names = column_names(run.result);
 	create_target_if_missing(&run);
 
 	catalog_query("SELECT * FROM sfpipe.pull_plan($1::bigint, $2::text[])", run.id, run.names);

@@ -35,8 +35,9 @@ record_failure(const char *id, const char *name)
 	ereport(LOG, errcode(error->sqlerrcode), errmsg("pull \"%s\" failed: %s", name, error->message),
 			error->hint ? errhint("%s", error->hint) : 0);
 	catalog_begin();
-	catalog_query("UPDATE sfpipe.pull SET last_error = $2, hint = $3 WHERE id = $1::bigint", id,
-				  error->message, error->hint);
+	catalog_query("UPDATE sfpipe.pull SET last_error_at = now(), last_error = $2, hint = $3"
+				  " WHERE id = $1::bigint",
+				  id, error->message, error->hint);
 	catalog_commit();
 }
 
@@ -68,7 +69,7 @@ unschedule_if_crashing(void)
 
 	if (crashes_recur(&place))
 		catalog_query("UPDATE sfpipe.pull SET run_interval = NULL, next_run_at = NULL,"
-					  " last_error = $2, hint = $3 WHERE id = $1::bigint",
+					  " last_error_at = now(), last_error = $2, hint = $3 WHERE id = $1::bigint",
 					  arg_int((int64) place.position),
 					  psprintf("the pull's worker crashed %d times", MAX_CRASHES),
 					  "See the server's log; then run sfpipe_schedule_pull() again.");

@@ -91,6 +91,16 @@ typedef struct SharedPipeline
 	MirrorActivity mirror;
 } SharedPipeline;
 
+typedef struct PullFailure
+{
+	Oid database;
+	int64 id;
+	TimestampTz at;
+	char message[1024];
+	char hint[512];
+} PullFailure;
+
+#define MAX_PULL_FAILURES 32
 #define MAX_SLOTS_TO_DROP 64
 #define ROUTINE_XIDS 256
 
@@ -104,6 +114,7 @@ typedef struct Shared
 	NameData slots_to_drop[MAX_SLOTS_TO_DROP];
 	uint32 nroutine;
 	TransactionId routine[ROUTINE_XIDS]; /* a ring of the workers' own transactions */
+	PullFailure pull_failures[MAX_PULL_FAILURES];
 	SharedPipeline pipelines[FLEXIBLE_ARRAY_MEMBER];
 } Shared;
 

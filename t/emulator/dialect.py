@@ -65,6 +65,8 @@ def _cast(node: exp.Cast) -> exp.Expr:
 
 def _to_char(node: exp.ToChar) -> exp.Expr:
     pattern = node.text("format")
+    if pattern == "TME":
+        return _call("printf", "%.16E", node.this)
     for element, directive in TIME_FORMAT.items():
         pattern = pattern.replace(element, directive)
     value = node.this

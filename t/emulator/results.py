@@ -39,11 +39,13 @@ class Encoding:
         return {"name": name, "type": self.type, "precision": self.precision, "scale": self.scale}
 
 
+# Snowflake's drivers get floats so rounded in JSON results; the SQL API promises no better.
+REAL = Encoding("real", "printf('%.10g', {})")
 MICROSECONDS = "epoch_us({})::HUGEINT * 1000"
 ENCODINGS = {
     "BOOLEAN": Encoding("boolean"),
-    "DOUBLE": Encoding("real"),
-    "FLOAT": Encoding("real"),
+    "DOUBLE": REAL,
+    "FLOAT": REAL,
     "BLOB": Encoding("binary", "hex({})"),
     "JSON": Encoding("variant", finish=_indented),
     "DATE": Encoding("date", "{} - DATE '1970-01-01'"),
