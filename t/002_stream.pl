@@ -104,9 +104,11 @@ is($t->sql($slots) . $t->status('R', 'state, pid'), '0stopped|', 'a rolled-back 
 # Making the slot has to wait for this transaction.
 my $old = $t->node->background_psql('second');
 my $xid = $old->query_safe('BEGIN; SELECT pg_current_xact_id()');
-like(
-	$t->error_of("SET statement_timeout = '2s'; SELECT sfpipe_start('R')"),
-	qr/waiting for transaction $xid of process \d+.*statement timeout/s,
+my $starter = IPC::Run::start([ 'psql', '-Xc', "SELECT sfpipe_start('R')", $t->node->connstr('second') ], '2>', \my $said);
+$t->wait_until('a notice', sub { $starter->pump_nb; $said });
+$starter->signal('INT');
+$starter->finish;
+like($said, qr/waiting for transaction $xid of process \d+.*canceling statement/s,
 	'start names the transaction that it waits for, and can be cancelled');
 is($t->sql($slots), 0, 'which leaves no slot');
 $t->sql("BEGIN; SELECT pg_current_xact_id(); SELECT sfpipe_start('R'); COMMIT");
