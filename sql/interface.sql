@@ -51,6 +51,7 @@ SELECT sfpipe_add_table('P', 'orders', row_filter => 'id IN (SELECT 1)');
 SELECT sfpipe_add_table('P', 'orders', row_filter => 'true FROM pg_authid');
 SELECT sfpipe_add_table('P', 'orders', row_filter => 'true; DROP TABLE orders');
 SELECT sfpipe_add_table('P', 'orders', row_filter => 'id');
+SELECT sfpipe_add_table('P', 'orders', row_filter => '*');
 
 -- What cannot be captured.
 CREATE SCHEMA odd;

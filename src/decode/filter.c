@@ -83,6 +83,14 @@ locate_error_in_filter(void *text)
 	}
 }
 
+/* The grammar reads a select list.  The analysis of a condition would crash on its "*". */
+static bool
+is_expression(const ResTarget *target)
+{
+	return target->name == NULL && !(IsA(target->val, ColumnRef) &&
+									 IsA(linitial(((ColumnRef *) target->val)->fields), A_Star));
+}
+
 static Node *
 parse_condition(Relation rel, const char *text)
 {
@@ -94,7 +102,7 @@ parse_condition(Relation rel, const char *text)
 
 	bare->targetList = select->targetList;
 	if (list_length(select->targetList) != 1 || !equal(select, bare) ||
-		linitial_node(ResTarget, select->targetList)->name != NULL)
+		!is_expression(linitial_node(ResTarget, select->targetList)))
 		refuse_filter("it is not a single condition");
 
 	state->p_sourcetext = text;
