@@ -9,6 +9,13 @@ use Test::More;
 my $t = PipeTest->new(settings => { commit_delay => 0 });
 $t->sql(q{CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0; CREATE ROLE app});
 $t->{dbname} = 'latin';
+
+# The database's owner can choose these for every session, and the workers must not mind.
+my %odd = (role => [qw(app none)], standard_conforming_strings => [qw(off on)], array_nulls => [qw(off on)],
+	default_transaction_read_only => [qw(on off)], transform_null_equals => [qw(on off)]);
+local $ENV{PGOPTIONS} = join ' ', map { "-c $_=$odd{$_}[1]" } keys %odd;
+$t->sql("ALTER DATABASE latin SET $_ = $odd{$_}[0]") for keys %odd;
+
 $t->sql('CREATE EXTENSION snowflake_pipe');
 $t->create_connection('default');
 $t->sql(<<'SQL');

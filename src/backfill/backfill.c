@@ -238,8 +238,8 @@ backfill_oldest_unseen(Owed *owed, Snapshot snapshot)
 }
 
 /* A commit is in the WAL before it is visible; long before, with a synchronous standby. */
-bool
-backfill_await_unseen(Backfill *backfill)
+static bool
+await_unseen(Backfill *backfill)
 {
 	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), UNSEEN_WAIT_MS);
 
@@ -457,7 +457,7 @@ backfill_take_turn(Backfill *backfill)
 
 	backfill->has_worked = false;
 	backfill->waits_for[0] = '\0';
-	if (!backfill_await_unseen(backfill))
+	if (!await_unseen(backfill))
 		return;
 
 	/* Copies take turns, so that a large one does not hold up the small. */

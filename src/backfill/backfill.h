@@ -51,7 +51,6 @@ extern void backfill_send_chunk(Backfill *backfill, Copy *copy, Range *piece, Pa
 extern void backfill_book(Backfill *backfill, Copy *copy, Range *range, const Reach *reach,
 						  Parcel *parcel);
 extern void backfill_start_over(Backfill *backfill, Copy *copy, const TableState *state);
-extern bool backfill_await_unseen(Backfill *backfill);
 extern void exact_copy(Backfill *backfill, Copy *copy);
 extern bool parallel_read(Backfill *backfill, Reader *reader, Range *range, TimestampTz deadline);
 

@@ -20,6 +20,7 @@
 #include "utils/syscache.h"
 
 #include "decode/capture.h"
+#include "decode/hash.h"
 #include "decode/shape.h"
 #include "utf8.h"
 

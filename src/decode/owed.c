@@ -14,6 +14,7 @@
 #include "utils/timestamp.h"
 
 #include "decode/key.h"
+#include "decode/hash.h"
 #include "decode/owed.h"
 
 /* Past this many single keys, one more pass over the table takes their place. */

@@ -105,14 +105,6 @@ widen_xid(TransactionId xid, FullTransactionId near)
 									(int32) (xid - XidFromFullTransactionId(near)));
 }
 
-static inline HTAB *
-hash_create_in(MemoryContext context, const char *name, Size key_size, Size entry_size)
-{
-	HASHCTL control = {.keysize = key_size, .entrysize = entry_size, .hcxt = context};
-
-	return hash_create(name, 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-}
-
 extern Owed *owed_create(void);
 extern Copy *owed_find(Owed *owed, Oid table, Oid leaf);
 extern Copy *owed_add(Owed *owed, Oid table, Oid leaf);

@@ -18,6 +18,7 @@
 #include "utils/syscache.h"
 
 #include "catalog/errors.h"
+#include "decode/hash.h"
 #include "decode/route.h"
 
 /* Invalidation callbacks cannot be unregistered, so they find their capture here. */
