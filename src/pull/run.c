@@ -14,12 +14,11 @@
 #include "access/relation.h"
 #include "executor/spi.h"
 #include "mb/pg_wchar.h"
-#include "miscadmin.h"
-#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
+#include "catalog/owner.h"
 #include "catalog/query.h"
 #include "encode/value.h"
 #include "pull/convert.h"
@@ -32,31 +31,17 @@ typedef struct Run
 	char *search_path;
 	SfResult *result;
 	char *names; /* of the result's columns, as an array */
-
-	/* To return to from the owner. */
-	Oid user;
-	int security;
-	int nest_level;
 } Run;
 
-static void
-become_owner(Run *run)
+static FormerSelf
+act_as_owner(const Run *run)
 {
-	GetUserIdAndSecContext(&run->user, &run->security);
-	SetUserIdAndSecContext(run->owner, run->security | SECURITY_LOCAL_USERID_CHANGE |
-										   SECURITY_RESTRICTED_OPERATION);
-	run->nest_level = NewGUCNestLevel();
+	FormerSelf self = become_owner(run->owner);
+
 	value_fix_settings(false);
 	set_config_option("search_path", run->search_path, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
 					  true, ERROR, false);
-}
-
-/* Also undoes whatever settings the owner's code has changed. */
-static void
-leave_owner(Run *run)
-{
-	AtEOXact_GUC(false, run->nest_level);
-	SetUserIdAndSecContext(run->user, run->security);
+	return self;
 }
 
 /* The statement finds "rows", if given, under the name "pulled".  Returns how many it wrote. */
@@ -66,9 +51,9 @@ execute_as_owner(Run *run, const char *statement, TupleDesc desc, Tuplestorestat
 	EphemeralNamedRelationData pulled = {
 		.md = {.name = "pulled", .tupdesc = desc, .enrtype = ENR_NAMED_TUPLESTORE},
 		.reldata = rows};
+	FormerSelf self = act_as_owner(run);
 	uint64 count;
 
-	become_owner(run);
 	SPI_connect();
 	if (rows)
 	{
@@ -79,7 +64,7 @@ execute_as_owner(Run *run, const char *statement, TupleDesc desc, Tuplestorestat
 		elog(ERROR, "could not execute \"%s\"", statement);
 	count = SPI_processed;
 	SPI_finish();
-	leave_owner(run);
+	leave_owner(&self);
 	return count;
 }
 
@@ -189,6 +174,7 @@ sfpipe_run_pull(PG_FUNCTION_ARGS)
 {
 	Run run = {0};
 	Highest highest = {0};
+	FormerSelf self;
 	Tuplestorestate *rows;
 	TupleDesc desc;
 	Oid target;
@@ -216,9 +202,9 @@ sfpipe_run_pull(PG_FUNCTION_ARGS)
 		check_iterate_column(&run.result->columns[highest.column]);
 
 	rows = tuplestore_begin_heap(false, false, work_mem);
-	become_owner(&run);
+	self = act_as_owner(&run);
 	convert_rows(run.result, desc, rows, highest.column >= 0 ? &highest : NULL);
-	leave_owner(&run);
+	leave_owner(&self);
 
 	catalog_query("SELECT sfpipe.pull_mute($1::oid)", arg_int(target));
 	if (clear)
