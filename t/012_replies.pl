@@ -28,7 +28,7 @@ my %bodies = (
 for my $call (qw(discover token status))
 {
 	like(problems('reply', on => $call, status => 200, body => $bodies{$_}),
-		qr/unreadable reply/, "$call: $_")
+		qr/unreadable reply with HTTP status 200/, "$call: $_")
 	  for sort keys %bodies;
 	like(problems('garbage', on => $call), qr/unreadable reply/, "$call: binary");
 	like(problems('huge', on => $call), qr/larger than 1048576 bytes/, "$call: huge");
@@ -47,7 +47,38 @@ like(
 	problems('reply', on => 'status', status => 400, body => '{"message": "bad: secret-token"}'),
 	qr/bad: \*+$/, 'a token that is quoted back is blanked out');
 
+# The SQL API, Snowpipe and the bucket.  Each has its own limit, in MB, and some calls try again.
+$t->sql("SELECT sfpipe_set_bucket_access('default', 'key', 'secret', endpoint => '$t->{bucket_url}')");
+$t->define_pipeline('F', 'items', transport => 'files', stage_url => 's3://changes/');
+my $of_files = "(id) FROM sfpipe.pipeline WHERE name = 'F'";
+my %callers = (
+	statement => [ 64, "SELECT sfpipe.ask_snowflake(id, 'test', 'SELECT 1') FROM sfpipe.pipeline" ],
+	insert_report => [ 32, "SELECT sfpipe.probe_report$of_files" ],
+	bucket_get => [ 8, "SELECT sfpipe.probe_bucket$of_files" ]);
+for my $call (sort keys %callers)
+{
+	my ($limit, $sql) = @{ $callers{$call} };
+	my %hostile = (
+		(map { $_ => [ 'unreadable reply', 'reply', status => 200, body => $bodies{$_} ] } qw(truncated HTML deep)),
+		huge => [ 'larger than ' . $limit * 2**20, 'reply', status => 200, body => ' ', repeat => $limit * 2**20 + 1 ],
+		redirect => [ 'HTTP 307', 'redirect' ]);
+	for my $what (sort keys %hostile)
+	{
+		my ($message, @fault) = @{ $hostile{$what} };
+		$t->fault(@fault, on => $call, count => -1);
+		like($t->error_of($sql), qr/ERROR: .*$message/, "$call: $what");
+		$t->control('clear_faults');
+	}
+}
+
+$t->fault('huge', on => 'statement');
+is($t->sql("SELECT * FROM sfpipe_query('default', 'SELECT 7') AS t(n int)"), 7, 'a query outlives an endless reply');
+
+$t->fault($_, on => 'open') for qw(garbage huge redirect);
+$t->fault('reply', on => 'open', status => 200, body => $bodies{deep});
 $t->sql("SELECT sfpipe_start('P')");
+$t->catch_up('P');
+is(scalar(grep { $_->{fault} } $t->requests('open')), 4, 'the channel opens after four broken replies');
 my $rows = 0;
 
 sub deliver_through

@@ -20,6 +20,9 @@
 #define MAX_DEPTH 32
 #define MAX_NODES 1000000
 
+/* A word goes into a header, and servers take none that is longer. */
+#define MAX_WORD_LENGTH 16384
+
 typedef struct Parser
 {
 	JsonLexContext *lexer;
@@ -229,7 +232,8 @@ sf_reply_word(const SfReply *reply, const char *key)
 	text += strspn(text, spaces);
 	while (text[length] > ' ' && text[length] < 0x7F && !strchr("<>{}\"", text[length]))
 		length++;
-	if (length == 0 || text[length + strspn(text + length, spaces)] != '\0')
+	if (length == 0 || length > MAX_WORD_LENGTH ||
+		text[length + strspn(text + length, spaces)] != '\0')
 		return NULL;
 	return pnstrdup(text, length);
 }

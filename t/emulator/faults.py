@@ -38,6 +38,7 @@ class Fault:
     code: str = "ERR_GENERAL_EXCEPTION_RETRY_REQUEST"
     headers: dict[str, str] = field(default_factory=dict)
     body: str = ""
+    repeat: int = 1  # copies of the body
     seconds: float = 3600
 
     def __post_init__(self) -> None:
@@ -61,7 +62,7 @@ class Fault:
             case "delay":
                 time.sleep(self.seconds)
             case "reply":
-                return Reply(self.body.encode(), self.status, self.headers)
+                return Reply(self.body.encode() * self.repeat, self.status, self.headers)
             case "garbage":
                 process()
                 return Reply(b'<html>\xff\x00{"next_continuation_token": [')
