@@ -6,7 +6,7 @@ use warnings;
 my $c_call = qr/\b(?:ereport|raise_with_fate)(\((?:[^()"]++|"(?:[^"\\]|\\.)*+"|(?-1))*+\))/;
 my $c_is_fine = qr/\berrcode|^\w+\(\s*(?:DEBUG\d|LOG|NOTICE|FATE_RESTART),/;
 my $sql_raise = qr/\bRAISE\s(?:[^;']++|'[^']*+')*+;/;
-my $sql_is_fine = qr/\bERRCODE\b|^RAISE\s+(?:NOTICE|SQLSTATE|(?:WARNING\s+)?[a-z_]+\s+USING)/;
+my $sql_is_fine = qr/\bERRCODE\b|^RAISE\s+(?:NOTICE|SQLSTATE|(?:WARNING\s+)?[a-z_]+(?:\s+USING|;))/;
 my $status = 0;
 
 local $/ = undef;

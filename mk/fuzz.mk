@@ -1,0 +1,15 @@
+# make fuzz [SECONDS=60] [PG_CONFIG=...]: libFuzzer, for that long on each parser and encoder
+.PHONY: fuzz
+fuzz:
+	@scripts/install-packages clang libclang-rt-dev g++
+	SFPIPE_FUZZ_SECONDS=$(or $(SECONDS),60) COPT=-fsanitize=fuzzer-no-link \
+		$(MAKE) test TESTS=t/051_fuzz.pl
+
+ifneq ($(findstring fuzzer-no-link,$(COPT)),)
+override CC = clang -w
+$(shlib): t/fuzz/harness.o
+
+# -Bsymbolic, or a sanitized server's runtime would take the coverage calls.
+SHLIB_LINK += t/fuzz/harness.o -Wl,-Bsymbolic,--wrap=http_start,--wrap=http_finish,--wrap=sf_backoff_ms \
+	$(wildcard $(shell clang -print-runtime-dir)/libclang_rt.fuzzer_no_main*$(shell uname -m).a) -lstdc++ -lm
+endif

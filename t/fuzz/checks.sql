@@ -1,0 +1,52 @@
+-- What t/051_fuzz.pl demands of the encoders.  A failed ASSERT is a finding; other errors are not.
+
+CREATE FUNCTION require(ok boolean) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+	IF ok IS NOT TRUE THEN
+		RAISE invalid_parameter_value;
+	END IF;
+END $$;
+
+CREATE FUNCTION one_line(line text) RETURNS json LANGUAGE plpgsql AS $$
+BEGIN
+	ASSERT line !~ '[\n\r]', 'a line break: ' || line;
+	RETURN line::json;
+EXCEPTION WHEN data_exception THEN
+	ASSERT false, 'invalid JSON: ' || line;
+END $$;
+
+-- A character that stands in for a byte has no way back into the database's encoding.
+CREATE FUNCTION encoded(value anyelement) RETURNS json LANGUAGE plpgsql AS $$
+BEGIN
+	ASSERT sfpipe.to_json(value) = sfpipe.to_json(value, simd => false), 'SIMD differs';
+	RETURN one_line(sfpipe.to_json(value));
+EXCEPTION WHEN character_not_in_repertoire THEN
+	ASSERT false, 'invalid UTF-8';
+END $$;
+
+CREATE FUNCTION encodes_as(value anyelement, expected json) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+	ASSERT encoded(value)::text = expected::text, format('%s, not %s', encoded(value), expected);
+END $$;
+
+CREATE FUNCTION keeps_document(document anyelement) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+	sent json := encoded(document);
+BEGIN
+	ASSERT coalesce(sent ->> '_sfpipe_json' = document::text, sent::jsonb = document::jsonb),
+		format('%s, not %s', sent, document);
+END $$;
+
+CREATE TABLE t (id int PRIMARY KEY, v text);
+
+CREATE FUNCTION previews(input text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+	name name := input;
+BEGIN
+	INSERT INTO t VALUES (1, input);
+	EXECUTE format('ALTER TABLE t RENAME v TO %I; ALTER TABLE t RENAME TO %1$I', name);
+	ASSERT (SELECT bool_or(one_line(line) -> 'new' ->> name = input) FROM sfpipe_preview('P') line),
+		'the envelope lost ' || input;
+	ASSERT (SELECT bool_or(one_line(line) ->> name = input) FROM sfpipe_preview('FLAT') line),
+		'the flat row lost ' || input;
+END $$;
