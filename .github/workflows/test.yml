@@ -5,7 +5,11 @@ permissions:
 jobs:
   lint:
     runs-on: ubuntu-24.04
+    # What gcc and clang-tidy object to differs from version to version.
+    container: debian:bookworm
+    timeout-minutes: 15
     steps:
+      - run: apt-get update && apt-get install -y --no-install-recommends ca-certificates git make
       - uses: actions/checkout@v4
       - run: make lint
   test:
@@ -21,4 +25,9 @@ jobs:
         run: |
           sudo /usr/share/postgresql-common/pgdg/apt.postgresql.org.sh -y
           sudo apt-get install -y postgresql-${{ matrix.postgres }} postgresql-server-dev-${{ matrix.postgres }}
+      - name: Install SeaweedFS, postgres_exporter and promtool
+        run: |
+          "$CONDA/bin/conda" create --quiet --yes --prefix "$RUNNER_TEMP/seaweedfs" --override-channels -c conda-forge seaweedfs
+          echo "WEED=$RUNNER_TEMP/seaweedfs/bin/weed" >>"$GITHUB_ENV"
+          sudo apt-get install -y --no-install-recommends prometheus prometheus-postgres-exporter
       - run: make test PG_CONFIG=/usr/lib/postgresql/${{ matrix.postgres }}/bin/pg_config
