@@ -61,7 +61,8 @@ BEGIN
 				   AND sfpipe.pulls_into(p, t)
 	LOOP
 		RAISE WARNING 'pipeline "%" captures %, which pull "%" writes', clash.pipeline, clash.captured, clash.pull
-			USING DETAIL = 'What the pull writes is not streamed, but a backfill or resync copies it.',
+			USING ERRCODE = 'object_in_use',
+				  DETAIL = 'What the pull writes is not streamed, but a backfill or resync copies it.',
 				  HINT = 'If the table is only for the pull, run sfpipe_remove_table().';
 	END LOOP;
 END $$;
