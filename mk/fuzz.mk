@@ -7,9 +7,10 @@ fuzz:
 
 ifneq ($(findstring fuzzer-no-link,$(COPT)),)
 override CC = clang -w
-$(shlib): t/fuzz/harness.o
+HARNESS = t/fuzz/harness.o t/fuzz/worker_calls.o
+$(shlib): $(HARNESS)
 
 # -Bsymbolic, or a sanitized server's runtime would take the coverage calls.
-SHLIB_LINK += t/fuzz/harness.o -Wl,-Bsymbolic,--wrap=http_start,--wrap=http_finish,--wrap=sf_backoff_ms \
+SHLIB_LINK += $(HARNESS) -Wl,-Bsymbolic,--wrap=http_start,--wrap=http_finish,--wrap=sf_backoff_ms \
 	$(wildcard $(shell clang -print-runtime-dir)/libclang_rt.fuzzer_no_main*$(shell uname -m).a) -lstdc++ -lm
 endif

@@ -1,5 +1,6 @@
 # Mutations of valid input, for each parser and encoder of ours: an error at worst, never a crash.
 # They are seeded, and SFPIPE_FUZZ is their number.  Under "make fuzz", libFuzzer makes them instead.
+# SFPIPE_FUZZ_ONLY is a pattern for the names of those to try.
 use strict;
 use warnings;
 
@@ -96,6 +97,11 @@ my %calls = (
 	token => [ 'token', 'POST', '/oauth', '200 {"token": "eyJhbGciOiJub25lIn0.eyJleHAiOjE3OTgyMDAwMDB9.c2ln"}' ],
 	status => [ 'status', 'POST', '-status', qq(200 {"channel_statuses": {"C": {"channel_status_code": "SUCCESS",
 		"rows_inserted": 3, "last_committed_offset_token": "$position", "created_on_ms": 1}}}) ],
+	open => [ 'open', 'PUT', '/channels/', qq(200 {"next_continuation_token": "1_1", "channel_status":
+		{"channel_status_code": "ACTIVE", "rows_errors": 0, "last_committed_offset_token": "$position"}}) ],
+	append => [ 'append', 'POST', '/rows', '200 {"status_code": 0, "next_continuation_token": "1_2"}' ],
+	queue => [ 'statement', 'POST', 'PIPE_STATUS',
+		result(1, '["{\\"executionState\\":\\"RUNNING\\",\\"pendingFileCount\\":0}"]', [ 'text', 0 ]) ],
 	result => [ 'statement', 'POST', 'SELECT 1', result(2, '["1",null]', [ 'fixed', 0 ], [ 'text', 0 ]) ],
 	partition => [ 'poll', 'GET', '/statements', '200 {"data": [ ["2", "a\\"\\u00e9"] ]}' ],
 	values => [ 'statement', 'POST', 'SELECT 2',
@@ -134,6 +140,13 @@ my @replies = (
 	[ 'label', $refresh ],
 	[ 'upload', $refresh, '403 <Error><Code>AccessDenied</Code></Error>' ],
 	[ 'listing', "sfpipe.probe_bucket($id{FILES})" ]);
+
+if ($seconds)
+{
+	$t->sql("CREATE FUNCTION worker_calls(bigint) RETURNS void LANGUAGE C AS 'snowflake_pipe', 'sfpipe_worker_calls'");
+	push @replies, (map { [ $_, "worker_calls($id{P})", $refusal ] } qw(open append)),
+	  map { [ $_, "worker_calls($id{FILES})" ] } qw(listing queue);
+}
 
 my @splinters = (qw({ } [ ] " \\ \u \ud83d \u0000 : / @ . - -- 0 9 99999 1e999 -0 null %s %n),
 	',', "\n", "\r", "\t", ' ', 'é', "\xFF");
@@ -211,6 +224,7 @@ sub fuzz
 			WHEN assert_failure THEN RETURN SQLERRM;
 			WHEN OTHERS THEN RETURN CASE SQLSTATE WHEN 'XX000' THEN SQLERRM ELSE 'refused' END;
 		END \$body\$");
+	return if $name !~ ($ENV{SFPIPE_FUZZ_ONLY} // '.');
 	return guide($name, $call, @samples) if $seconds;
 
 	# A reply costs a connection, so there are fewer.
