@@ -46,9 +46,9 @@ changes_begin(Capture *capture, ReorderBufferTXN *txn)
 
 	/*
 	 * Filters and output functions are users' code, which cannot run SQL without an
-	 * active snapshot.  Decoding's own abort undoes all this.
+	 * active snapshot: the historic one.  Decoding's own abort undoes all this.
 	 */
-	PushCopiedSnapshot(GetTransactionSnapshot());
+	PushCopiedSnapshot(GetCatalogSnapshot(InvalidOid));
 	if (OidIsValid(capture->book.owner))
 		SetUserIdAndSecContext(capture->book.owner, SECURITY_RESTRICTED_OPERATION);
 }
