@@ -33,12 +33,12 @@ my %ends = (
 # "get_stuck" starts the pipeline, and returns once its worker is stuck.
 sub exits
 {
-	my ($where, $get_stuck) = @_;
+	my ($where, $get_stuck, $pid_column) = @_;
 	for my $how (sort keys %ends)
 	{
 		$t->sql("SELECT sfpipe_stop('P'); CREATE DATABASE bystander; CHECKPOINT");
 		$get_stuck->();
-		my $pid = $t->worker('P');
+		my $pid = $t->status('P', $pid_column // 'pid');
 		is($t->error_of('DROP DATABASE bystander'), '', "another database can go during $where");
 
 		my $began = time;
@@ -70,6 +70,19 @@ start();
 $t->catch_up('P');
 is($t->status('P', 'rows_committed > ' . $rows), 't', 'the transaction resumes in its middle');
 is(Replay::compare($t, 'P', 't'), '', 'and lands once') if !$ENV{SFPIPE_ROWS};
+
+# On its way out, the worker tries to cancel its statement.
+$t->sql("SELECT sfpipe_set('P', 'mirror_schema', 'APP'), sfpipe_set('P', 'mirror_interval', '0')");
+$t->settings(statement_delay => 3600);
+exits('a mirror round, whose peer hangs', sub {
+	$t->control('clear_faults');
+	$t->fault('delay', on => $_, count => -1) for qw(poll cancel);
+	my $faults = $t->counter('faults');
+	start();
+	$t->sql('INSERT INTO t DEFAULT VALUES');
+	$t->wait_until('the hang', sub { $t->counter('faults') > $faults }) }, 'mirror_pid');
+$t->control('clear_faults');
+$t->sql("SELECT sfpipe_set('P', 'mirror_schema', NULL), sfpipe_start('P')");
 
 $t->sql("ALTER SYSTEM SET synchronous_standby_names = 'absent'; SELECT pg_reload_conf()");
 $node->poll_query_until('postgres', "SELECT current_setting('synchronous_standby_names') = 'absent'");
