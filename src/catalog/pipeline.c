@@ -117,6 +117,16 @@ pipeline_load(int64 id)
 	return pipeline;
 }
 
+Pipeline *
+pipeline_require(int64 id)
+{
+	Pipeline *pipeline = pipeline_load(id);
+
+	if (pipeline == NULL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("the pipeline has been dropped"));
+	return pipeline;
+}
+
 /* Unlike a row lock, this assigns no xid, so a slot can still be made. */
 void
 pipeline_lock(int64 id, LOCKMODE mode)

@@ -26,6 +26,7 @@ typedef struct Pipeline
 
 /* These need SPI, and allocate in the current memory context. */
 extern Pipeline *pipeline_load(int64 id); /* NULL if it is gone */
+extern Pipeline *pipeline_require(int64 id);
 extern void connection_load(const char *name, SfConnection *connection);
 
 extern bool extension_is_installed(void);

@@ -17,7 +17,6 @@
 #include "catalog/errors.h"
 #include "catalog/query.h"
 #include "deliver/delivery.h"
-#include "snowflake/statement.h"
 #include "stage/stage.h"
 
 struct Files

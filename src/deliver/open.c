@@ -117,21 +117,12 @@ delivery_account(Delivery *delivery, int number, const SfChannelStatus *status,
 }
 
 static void
-pause_for(Delivery *delivery, long milliseconds)
-{
-	TimestampTz end = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), milliseconds);
-
-	while ((milliseconds = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), end)) > 0)
-		sf_session_wait(delivery->session, milliseconds, PGINVALID_SOCKET, delivery->wait_event);
-}
-
-static void
 back_off_or_raise(Delivery *delivery, const SfError *error, int *refusals)
 {
 	if (error->kind != SF_ERROR_RESEND || *refusals >= MAX_REFUSALS)
 		raise_snowflake_error(error);
 	delivery_memory.retries++;
-	pause_for(delivery, sf_backoff_ms((*refusals)++));
+	sf_session_pause(delivery->session, sf_backoff_ms((*refusals)++));
 }
 
 static void
@@ -243,7 +234,8 @@ settle(Opening *opening)
 			TimestampDifferenceExceeds(moved_at, GetCurrentTimestamp(),
 									   (int) Min(latency * 3 / 2 + MIN_SETTLE_MS, PG_INT32_MAX)))
 			return;
-		pause_for(delivery, Min(delivery->pipeline->options.commit_poll_interval, MIN_SETTLE_MS));
+		sf_session_pause(delivery->session,
+						 Min(delivery->pipeline->options.commit_poll_interval, MIN_SETTLE_MS));
 	}
 }
 
@@ -264,7 +256,7 @@ find_token_in_log(Opening *opening, Position *token)
 		pipeline->options.log_table != NULL || strcmp(pipeline->pipe.name, pipeline->name) != 0)
 		return false;
 
-	pause_for(delivery, VISIBILITY_MS);
+	sf_session_pause(delivery->session, VISIBILITY_MS);
 	if (log_has_position(pipeline, delivery->session, &delivery->progress->channels[0].token,
 						 &found, &error) &&
 		(!found || log_highest_position(pipeline, delivery->session, token, &error)))
@@ -323,7 +315,7 @@ open_channel(Opening *opening, int number)
 			provisioned = true;
 		}
 		else if (error.kind == SF_ERROR_UNCOMMITTED && GetCurrentTimestamp() < opening->deadline)
-			pause_for(delivery, sf_backoff_ms(1));
+			sf_session_pause(delivery->session, sf_backoff_ms(1));
 		else if (error.kind == SF_ERROR_UNCOMMITTED)
 		{
 			error.kind = SF_ERROR_RESEND;

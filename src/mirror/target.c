@@ -45,16 +45,6 @@ target_rows_to_server(const char *rows)
 	return pg_any_to_server(rows, (int) strlen(rows), PG_UTF8);
 }
 
-static Pipeline *
-existing_pipeline(int64 id)
-{
-	Pipeline *pipeline = pipeline_load(id);
-
-	if (pipeline == NULL)
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("the pipeline has been dropped"));
-	return pipeline;
-}
-
 /* Ends SPI, and returns "json" as a jsonb of the caller's. */
 static Datum
 finish_with_jsonb(const char *json, MemoryContext caller_context)
@@ -74,7 +64,7 @@ sfpipe_target(PG_FUNCTION_ARGS)
 	MemoryContext caller_context = CurrentMemoryContext;
 
 	SPI_connect();
-	return finish_with_jsonb(target_config(existing_pipeline(PG_GETARG_INT64(0))), caller_context);
+	return finish_with_jsonb(target_config(pipeline_require(PG_GETARG_INT64(0))), caller_context);
 }
 
 PG_FUNCTION_INFO_V1(sfpipe_ask_snowflake);
@@ -90,7 +80,7 @@ sfpipe_ask_snowflake(PG_FUNCTION_ARGS)
 	char *rows;
 
 	SPI_connect();
-	pipeline = existing_pipeline(PG_GETARG_INT64(0));
+	pipeline = pipeline_require(PG_GETARG_INT64(0));
 	session = sf_session_create(&pipeline->connection, (int) pipeline->options.request_timeout);
 	if (!sf_execute(session, list_make1(statement), target_query_tag(pipeline, purpose), &rows,
 					&error))

@@ -19,6 +19,7 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
+#include "catalog/owner.h"
 #include "catalog/pipeline.h"
 #include "catalog/query.h"
 #include "encode/value.h"
@@ -32,15 +33,11 @@ SfSession *
 query_connect(const char *name, Oid role)
 {
 	MemoryContext caller_context = CurrentMemoryContext;
-	int nest_level = NewGUCNestLevel();
+	FormerSelf self = become_owner(BOOTSTRAP_SUPERUSERID);
 	SfConnection connection;
 	SfSession *session;
-	Oid user;
-	int security;
 
 	value_fix_settings(false);
-	GetUserIdAndSecContext(&user, &security);
-	SetUserIdAndSecContext(BOOTSTRAP_SUPERUSERID, security | SECURITY_LOCAL_USERID_CHANGE);
 	SPI_connect();
 	catalog_query("SELECT name FROM sfpipe.find_connection($1, $2::oid)", name, arg_int(role));
 	connection_load(result_text(0, "name"), &connection);
@@ -48,8 +45,7 @@ query_connect(const char *name, Oid role)
 	MemoryContextSwitchTo(caller_context);
 	session = sf_session_create(&connection, REQUEST_TIMEOUT_MS);
 	SPI_finish();
-	SetUserIdAndSecContext(user, security);
-	AtEOXact_GUC(true, nest_level);
+	leave_owner(&self);
 	return session;
 }
 

@@ -154,9 +154,8 @@ discover_ingest_host(SfSession *session, SfError *error)
 	return true;
 }
 
-/* As in Snowflake's SQL, a name is upper case unless it is quoted. */
-static char *
-stored_name(const char *name)
+char *
+sf_stored_name(const char *name)
 {
 	size_t length = strlen(name);
 
@@ -172,7 +171,7 @@ exchange_form(const SfSession *session)
 	char *scope = session->ingest_host;
 
 	if (connection->role)
-		scope = psprintf("%s session:role:%s", scope, stored_name(connection->role));
+		scope = psprintf("%s session:role:%s", scope, sf_stored_name(connection->role));
 	if (connection->token)
 		return psprintf("grant_type=%s&scope=%s&subject_token=%s"
 						"&subject_token_type=programmatic_access_token",
@@ -222,7 +221,7 @@ fetch_ingest_token(SfSession *session, SfError *error)
 		sf_reply_refused(&reply, request.action, error);
 		if (error->kind == SF_ERROR_FATAL && session->connection.role)
 			sf_error_hint(error, "Check that role %s exists and is granted to the user.",
-						  stored_name(session->connection.role));
+						  sf_stored_name(session->connection.role));
 		else if (error->kind == SF_ERROR_FATAL)
 			hint_at_credentials(session, error);
 		return false;

@@ -11,6 +11,8 @@
 #include <sys/stat.h>
 
 #include "utils/memutils.h"
+#include "utils/timestamp.h"
+#include "utils/wait_event.h"
 
 #include "snowflake/jwt.h"
 #include "snowflake/login.h"
@@ -143,12 +145,6 @@ sf_session_create(const SfConnection *connection, int request_timeout_ms)
 	return session;
 }
 
-const char *
-sf_session_url(const SfSession *session)
-{
-	return session->address.url;
-}
-
 void
 sf_session_pump(SfSession *session)
 {
@@ -159,4 +155,14 @@ void
 sf_session_wait(SfSession *session, long timeout_ms, pgsocket wake_fd, uint32 wait_event)
 {
 	http_wait(session->http, timeout_ms, wake_fd, wait_event);
+}
+
+void
+sf_session_pause(SfSession *session, long ms)
+{
+	TimestampTz until = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), ms);
+
+	do
+		sf_session_wait(session, ms, PGINVALID_SOCKET, register_wait_event("SnowflakePipeRequest"));
+	while ((ms = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), until)) > 0);
 }

@@ -36,9 +36,6 @@ extern void sf_connection_validate(const SfConnection *connection);
  */
 extern SfSession *sf_session_create(const SfConnection *connection, int request_timeout_ms);
 
-/* Where the account host is taken to be. */
-extern const char *sf_session_url(const SfSession *session);
-
 /* Finds the ingest host and gets its token, unless both are still good. */
 extern bool sf_session_login(SfSession *session, SfError *error);
 
@@ -52,5 +49,8 @@ extern void sf_session_pump(SfSession *session);
  */
 extern void sf_session_wait(SfSession *session, long timeout_ms, pgsocket wake_fd,
 							uint32 wait_event);
+
+/* Sleeps for the whole time, whoever sets the latch, but answers interrupts. */
+extern void sf_session_pause(SfSession *session, long ms);
 
 #endif /* SFPIPE_SNOWFLAKE_SESSION_H */

@@ -12,8 +12,6 @@
 #include "utils/formatting.h"
 #include "utils/json.h"
 #include "utils/memutils.h"
-#include "utils/timestamp.h"
-#include "utils/wait_event.h"
 
 #include "snowflake/login.h"
 #include "snowflake/statement.h"
@@ -42,28 +40,14 @@ typedef struct Execution
 	SfError *error;
 } Execution;
 
-void
-sf_session_pause(SfSession *session, long ms)
-{
-	TimestampTz until = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), ms);
-
-	do
-		sf_session_wait(session, ms, PGINVALID_SOCKET, register_wait_event("SnowflakePipeRequest"));
-	while ((ms = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), until)) > 0);
-}
-
-/* The API wants a name as it is stored: in upper case, unless it was quoted. */
+/* The API wants a name as it is stored. */
 static void
 append_name(StringInfo body, const char *member, const char *typed)
 {
-	size_t length = typed ? strlen(typed) : 0;
-	bool quoted = length > 2 && typed[0] == '"' && typed[length - 1] == '"';
-
-	if (length == 0)
+	if (typed == NULL)
 		return;
 	appendStringInfo(body, ",\"%s\":", member);
-	escape_json(body, utf8_from_server(quoted ? pnstrdup(typed + 1, length - 2)
-											  : asc_toupper(typed, length)));
+	escape_json(body, utf8_from_server(sf_stored_name(typed)));
 }
 
 static char *

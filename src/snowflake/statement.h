@@ -34,7 +34,4 @@ extern bool sf_query(SfSession *session, const char *statement, const char *bind
 extern bool sf_query_partition(SfSession *session, const char *path, SfReply *reply,
 							   SfError *error);
 
-/* Sleeps for the whole time, whoever sets the latch, but answers interrupts. */
-extern void sf_session_pause(SfSession *session, long ms);
-
 #endif /* SFPIPE_SNOWFLAKE_STATEMENT_H */

@@ -20,7 +20,6 @@
 #define JSON_TYPE "application/json"
 
 static const char open_action[] = "open the Snowflake channel";
-static const char drop_action[] = "drop the Snowflake channel";
 static const char append_action[] = "append to the Snowflake channel";
 static const char status_action[] = "read the Snowflake channel's status";
 
@@ -191,12 +190,6 @@ sf_call_done(const SfCall *call)
 }
 
 void
-sf_call_abandon(SfCall *call)
-{
-	MemoryContextDelete(call->context);
-}
-
-void
 sf_new_request_id(char *id)
 {
 	uint16 words[8];
@@ -341,25 +334,6 @@ sf_channel_open(SfSession *session, const SfPipe *pipe, const char *channel,
 					receive_reply(call, &reply, error) &&
 						read_opened_status(call, &reply, status, error) &&
 						read_continuation(call, &reply, caller_context, continuation, error));
-}
-
-bool
-sf_channel_drop(SfSession *session, const SfPipe *pipe, const char *channel, SfError *error)
-{
-	MemoryContext caller_context = CurrentMemoryContext;
-	SfCall *call = create_call(session, pipe, drop_action);
-	HttpRequest request = {.method = "DELETE",
-						   .url = channel_path(pipe, channel),
-						   .content_type = JSON_TYPE,
-						   .body = "{}",
-						   .body_size = 2};
-	SfReply reply = {0};
-
-	send_call(call, &request);
-
-	/* A channel that is not there is as good as dropped. */
-	return end_call(call, caller_context,
-					receive_reply(call, &reply, error) || reply.status == 404);
 }
 
 SfCall *

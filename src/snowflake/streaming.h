@@ -57,15 +57,10 @@ extern void sf_new_request_id(char *id);
 
 extern bool sf_call_done(const SfCall *call);
 
-/* Frees a call without waiting for it.  Snowflake may still act on it. */
-extern void sf_call_abandon(SfCall *call);
-
 /* Continuation tokens are returned in the current memory context. */
 extern bool sf_channel_open(SfSession *session, const SfPipe *pipe, const char *channel,
 							bool fail_on_uncommitted, const char *set_token,
 							SfChannelStatus *status, char **continuation, SfError *error);
-extern bool sf_channel_drop(SfSession *session, const SfPipe *pipe, const char *channel,
-							SfError *error);
 
 extern SfCall *sf_append_start(SfSession *session, const SfPipe *pipe, const SfAppend *append);
 

@@ -10,7 +10,6 @@
 
 #include "utils/builtins.h"
 
-#include "snowflake/statement.h"
 #include "stage/bucket.h"
 
 #define LABEL_HEADER "x-amz-meta-sfpipe"

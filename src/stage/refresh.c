@@ -19,12 +19,10 @@
 static Stage *
 open_stage(int64 id, bool from_record)
 {
-	Pipeline *pipeline = pipeline_load(id);
+	Pipeline *pipeline = pipeline_require(id);
 	ChannelRecord record = {0};
 	Stage *stage;
 
-	if (pipeline == NULL)
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT), errmsg("the pipeline has been dropped"));
 	if (from_record)
 		record = progress_load(id)->channels[0];
 	stage = stage_create(
