@@ -49,7 +49,11 @@ is(Replay::compare($t, 'P', 't'), '', 'and a resync brings it back whole');
 
 $t->sql("SELECT sfpipe_stop('P')");
 $node->restart;
-write_wal(22);
+$t->wait_until('the worker to have looked', sub { $t->sql('SELECT count(*) FROM sfpipe.activity() WHERE pid IS NULL') });
+my $log_size = -s $node->logfile;
+write_wal(16 - int($t->status('P', 'retained_wal_bytes') / 2**20));
+ok($node->wait_for_log(qr/close to its limit on retained WAL/, $log_size), 'a stopped pipeline is warned of too');
+write_wal(6);
 ok($t->wait_for_status('P', "state = 'failed' AND slot_name IS NULL"), 'the limit holds while it is stopped');
 $t->sql("SELECT sfpipe_set('P', 'max_retained_wal', NULL), sfpipe_resync('P')");
 $t->catch_up('P');

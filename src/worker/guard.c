@@ -22,26 +22,37 @@
 /* Without a set cap, spill files may take this share of the room that there was for them. */
 #define SPILL_PERCENT 80
 
-static void
-warn_if_near(Stream *stream, int64 retained, int64 limit, const char *setting)
+static bool
+is_near(int64 retained, int64 limit)
 {
-	static TimestampTz warned_at = 0;
+	return limit > 0 && retained >= limit / 100 * WARN_AT_PERCENT;
+}
 
-	if (limit <= 0 || retained < limit / 100 * WARN_AT_PERCENT)
+void
+guard_warn_of_wal(SharedPipeline *entry, char warning[WARNING_SIZE])
+{
+	int64 retained = slot_retained_bytes(NameStr(entry->slot));
+	bool own_limit = is_near(retained, entry->max_retained_wal);
+	int64 limit =
+		own_limit ? entry->max_retained_wal : (int64) max_slot_wal_keep_size_mb * 1024 * 1024;
+
+	warning[0] = '\0';
+	if (!is_near(retained, limit))
 		return;
 
-	snprintf(stream->warning, sizeof(stream->warning),
+	snprintf(warning, WARNING_SIZE,
 			 "The slot retains %d%% of the WAL that %s allows; past that, the pipeline fails and "
 			 "must copy its tables again.",
-			 (int) Min(retained * 100 / limit, 100), setting);
-	if (TimestampDifferenceExceeds(warned_at, stream->guarded_at, WARNING_INTERVAL_MS))
+			 (int) Min(retained * 100 / limit, 100),
+			 own_limit ? "max_retained_wal" : "max_slot_wal_keep_size");
+	if (TimestampDifferenceExceeds(entry->warned_at, GetCurrentTimestamp(), WARNING_INTERVAL_MS))
 	{
-		warned_at = stream->guarded_at;
-		ereport(
-			WARNING, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
-			errmsg("pipeline \"%s\" is close to its limit on retained WAL", stream->pipeline->name),
-			errdetail_internal("%s", stream->warning),
-			errhint("See bottleneck and last_error in sfpipe_status, or raise %s.", setting));
+		entry->warned_at = GetCurrentTimestamp();
+		ereport(WARNING, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+				errmsg("replication slot \"%s\" is close to its limit on retained WAL",
+					   NameStr(entry->slot)),
+				errdetail_internal("%s", warning),
+				errhint("See in sfpipe_status what holds its pipeline back, or raise the limit."));
 	}
 }
 
@@ -59,10 +70,7 @@ guard_wal(Stream *stream)
 							   " MB of WAL, more than max_retained_wal, and was given up",
 							   retained >> 20));
 	}
-	stream->warning[0] = '\0';
-	warn_if_near(stream, retained, (int64) max_slot_wal_keep_size_mb * 1024 * 1024,
-				 "max_slot_wal_keep_size");
-	warn_if_near(stream, retained, limit, "max_retained_wal");
+	guard_warn_of_wal(stream->entry, stream->warning);
 }
 
 static void

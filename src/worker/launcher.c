@@ -33,7 +33,7 @@
 #include "catalog/query.h"
 #include "decode/slot.h"
 #include "worker/launcher.h"
-#include "worker/shared.h"
+#include "worker/stream.h"
 
 #define NAP_MS 1000
 #define RESTART_DELAY_MS 500
@@ -177,10 +177,13 @@ tend_pipeline(int index)
 {
 	SharedPipeline *entry = &shared->pipelines[index];
 	bool missing[WORKER_KINDS];
+	char warning[WARNING_SIZE];
 	uint64 changes;
 
 	if (!OidIsValid(entry->database))
 		return;
+	if (entry->pid[WORKER_STREAM] == 0)
+		guard_warn_of_wal(entry, warning);
 
 	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
 

@@ -85,6 +85,7 @@ typedef struct SharedPipeline
 	XLogRecPtr waited_for; /* the highest LSN that an sfpipe_wait() wants */
 	NameData slot;
 	int64 max_retained_wal; /* for the launcher to watch while there is no worker */
+	TimestampTz warned_at;	/* of that limit; unprotected, as only one process watches at a time */
 	TimestampTz waited_at;	/* when one last waited */
 	Activity activity;
 	Landed landed;

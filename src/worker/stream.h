@@ -13,6 +13,8 @@
 #include "backfill/backfill.h"
 #include "worker/shared.h"
 
+#define WARNING_SIZE 256
+
 /* One attempt.  All that it points to is in "context". */
 typedef struct Stream
 {
@@ -36,7 +38,7 @@ typedef struct Stream
 	TimestampTz unhindered_at; /* when it last was not both refused and holding a snapshot */
 	TimestampTz caught_up_at;
 	int64 spill_bytes;
-	char warning[256];
+	char warning[WARNING_SIZE];
 
 	/* When to record the progress next. */
 	TimestampTz recorded_at;
@@ -79,5 +81,8 @@ extern void publish_trouble(SharedPipeline *entry, const char *message, const ch
 
 /* guard.c */
 extern void guard_limits(Stream *stream);
+
+/* Logs now and then that a limit is near.  "warning" says so too, or is left empty. */
+extern void guard_warn_of_wal(SharedPipeline *entry, char warning[WARNING_SIZE]);
 
 #endif /* SFPIPE_WORKER_STREAM_H */
