@@ -37,6 +37,11 @@ is( $t->sql(query(
 	  . '2026-03-01 07:30:00.123456+00|{"a": [1, "undefined"]}|',
 	'every type converts');
 
+is($t->sql("SELECT v FROM generate_series(1, 3) n, sfpipe_query('default', 'SELECT 2 * ?', n) AS t(v int)"),
+	"2\n4\n6", 'a lateral call runs for each row');
+is($t->sql("SELECT * FROM ROWS FROM (sfpipe_query('default', 'SELECT 7, 8') AS (a int, b text),
+	generate_series(1, 2)) WITH ORDINALITY"), "7|8|1|1\n||2|2", 'and one works beside another function');
+
 for my $case (
 	[ 'TIMESTAMP_TZ', '1.000000001 1110', 'text', '1969-12-31 18:30:01.000000001-05:30' ],
 	[ 'timestamp_tz', '1.000000000 1500', 'timestamptz', '1970-01-01 00:00:01+00' ],

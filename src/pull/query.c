@@ -131,7 +131,9 @@ sfpipe_query(PG_FUNCTION_ARGS)
 	if (get_call_result_type(fcinfo, NULL, NULL) != TYPEFUNC_COMPOSITE)
 		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR), errmsg("sfpipe_query() needs a column list"),
 				errhint("Write SELECT * FROM sfpipe_query(...) AS t(name type, ...)."));
-	InitMaterializedSRF(fcinfo, 0);
+
+	/* Only this flag copies the column list.  The executor frees the one that we return. */
+	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
 
 	context = AllocSetContextCreate(CurrentMemoryContext, "sfpipe_query", ALLOCSET_DEFAULT_SIZES);
 	old_context = MemoryContextSwitchTo(context);
