@@ -121,13 +121,15 @@ $t->sql("SELECT sfpipe_add_table('P', 't'), sfpipe_resume('P')");
 is(Replay::compare($t, 'P', 't'), '', 'and be replaced');
 
 # The same in the very first transaction, before anything of the table is on record.
-$t->sql("CREATE FUNCTION wanted(int) RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN true; END';
+$t->sql("CREATE TABLE allowed AS SELECT 1 AS id; CREATE FUNCTION wanted(int) RETURNS boolean IMMUTABLE
+		LANGUAGE plpgsql AS 'BEGIN RETURN \$1 IN (SELECT id FROM public.allowed); END';
 	SELECT sfpipe_stop('P'); CREATE TABLE u (id int PRIMARY KEY);
-	SELECT sfpipe_add_table('P', 'u', row_filter => 'wanted(id)'); DROP FUNCTION wanted;
+	SELECT sfpipe_add_table('P', 'u', row_filter => 'wanted(id)');
 	INSERT INTO u VALUES (1); SELECT sfpipe_start('P')");
 $t->wait_for_state('P', 'failed');
+like($t->status('P', 'last_error'), qr/reads table "allowed"/, 'a filter that reads a table fails');
 $t->sql("SELECT sfpipe_add_table('P', 'u'), sfpipe_resume('P'); INSERT INTO u VALUES (2)");
-is(Replay::compare($t, 'P', 't', 'u'), '', 'and so can one whose function was dropped');
+is(Replay::compare($t, 'P', 't', 'u'), '', 'and can be replaced too');
 
 $t->sql(q{CREATE TABLE w (id int PRIMARY KEY);
 	CREATE FUNCTION in_sql(int) RETURNS boolean IMMUTABLE LANGUAGE sql AS 'SELECT count(*) > 1 FROM generate_series(1, $1)';

@@ -106,6 +106,18 @@ causes("CREATE TABLE entering (id int PRIMARY KEY, big text); ALTER TABLE enteri
 	SELECT sfpipe_add_table('P', 'entering', row_filter => 'id > 0')", 'STC');
 causes('UPDATE entering SET id = 1', 'IR', 'entering');
 
+# A filter that has lost a function or a field stops its own table alone.
+my $function = "CREATE FUNCTION wanted(int) RETURNS boolean IMMUTABLE LANGUAGE sql AS 'SELECT true'";
+my $choose = "SELECT sfpipe_add_table('P', 'picky', row_filter => 'wanted((p).c)')";
+causes("$function; CREATE TABLE picky (id int PRIMARY KEY, p pair); ALTER TABLE picky REPLICA IDENTITY FULL;
+	$choose", 'STC');
+causes("DROP FUNCTION wanted; $function; INSERT INTO picky VALUES (1); INSERT INTO other VALUES (2)", 'I', 'other');
+like(state_of('picky'), qr/^failed\|a function or field .* was dropped\|Choose/, 'a new function is not the old one');
+causes($choose, 'STRC', 'picky');
+causes('ALTER TYPE pair DROP ATTRIBUTE c', '');
+like(state_of('picky'), qr/^failed\|a function or field/, 'and a dropped field is not a null');
+causes('DROP TABLE picky', 'S');
+
 causes("BEGIN; CREATE TABLE quiet (id int PRIMARY KEY); INSERT INTO quiet VALUES (1);
 	SELECT sfpipe_add_table('P', 'quiet', backfill => false); INSERT INTO quiet VALUES (2); COMMIT",
 	'SI', [ 'quiet', 'SELECT to_json(q) FROM quiet q WHERE id = 2' ]);

@@ -23,6 +23,7 @@
 
 #include "catalog/pipeline.h"
 #include "decode/describe.h"
+#include "decode/filter.h"
 #include "decode/key.h"
 #include "decode/shape.h"
 
@@ -254,6 +255,9 @@ check_filter(TableState *state, TupleDesc desc, const Identities *identities)
 						 CHOOSE_AGAIN);
 		columns = bms_add_member(columns, var->varattno);
 	}
+	if (filter_is_dangling(state->rule.filter))
+		note_problem(state, "a function or field that its row filter uses was dropped",
+					 CHOOSE_AGAIN);
 	if (!identities->all_full && !bms_is_subset(columns, state->key))
 		note_problem(state, "its row filter reads columns outside its replica identity",
 					 "Set REPLICA IDENTITY FULL on it (on each partition, if it has them), so that "

@@ -8,9 +8,11 @@
 
 #include "access/htup_details.h"
 #include "access/relation.h"
+#include "access/transam.h"
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "funcapi.h"
+#include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "parser/parse_clause.h"
 #include "parser/parse_collate.h"
@@ -22,6 +24,8 @@
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "catalog/owner.h"
 #include "decode/filter.h"
@@ -32,12 +36,41 @@ struct RowFilter
 	ExprContext *context;
 };
 
+static ExecutorStart_hook_type next_executor_start;
+
+/* Decoding's snapshot is right for the catalogs alone: elsewhere it misses rows, silently. */
+static void
+refuse_table_reads(QueryDesc *query, int flags)
+{
+	ListCell *cell;
+
+	foreach(cell, HistoricSnapshotActive() ? query->plannedstmt->rtable : NIL)
+	{
+		RangeTblEntry *entry = lfirst(cell);
+
+		if (entry->rtekind == RTE_RELATION && entry->relid >= FirstNormalObjectId &&
+			entry->relkind != RELKIND_VIEW)
+			ereport(
+				ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("a row filter's function reads table \"%s\"", get_rel_name(entry->relid)),
+				errhint("A filter can see only its own row: choose another with "
+						"sfpipe_add_table()."));
+	}
+	next_executor_start(query, flags);
+}
+
 RowFilter *
 filter_compile(const char *tree, TupleDesc desc, const AttrMap *map)
 {
 	RowFilter *filter = palloc(sizeof(RowFilter));
 	Node *condition = stringToNode(tree);
 	bool found_whole_row;
+
+	if (next_executor_start == NULL && HistoricSnapshotActive())
+	{
+		next_executor_start = ExecutorStart_hook ? ExecutorStart_hook : standard_ExecutorStart;
+		ExecutorStart_hook = refuse_table_reads;
+	}
 
 	if (map)
 		condition = map_variable_attnos(condition, 1, 0, map, InvalidOid, &found_whole_row);
@@ -59,6 +92,40 @@ filter_passes(RowFilter *filter, const RowImage *row)
 	memcpy(slot->tts_isnull, row->nulls, sizeof(bool) * natts);
 	ExecStoreVirtualTuple(slot);
 	return ExecQualAndReset(filter->condition, filter->context);
+}
+
+static bool
+uses_dropped_object(Node *node, void *context)
+{
+	Oid function = InvalidOid;
+
+	if (node == NULL)
+		return false;
+
+	if (IsA(node, FuncExpr))
+		function = ((FuncExpr *) node)->funcid;
+	else if (IsA(node, OpExpr) || IsA(node, DistinctExpr) || IsA(node, NullIfExpr))
+		function = ((OpExpr *) node)->opfuncid;
+	else if (IsA(node, ScalarArrayOpExpr))
+		function = ((ScalarArrayOpExpr *) node)->opfuncid;
+	else if (IsA(node, FieldSelect))
+	{
+		FieldSelect *field = (FieldSelect *) node;
+		Oid composite = get_typ_typrelid(exprType((Node *) field->arg));
+
+		/* The executor would read it as null. */
+		if (OidIsValid(composite) && get_atttype(composite, field->fieldnum) != field->resulttype)
+			return true;
+	}
+	if (OidIsValid(function) && !SearchSysCacheExists1(PROCOID, ObjectIdGetDatum(function)))
+		return true;
+	return expression_tree_walker(node, uses_dropped_object, context);
+}
+
+bool
+filter_is_dangling(const char *tree)
+{
+	return uses_dropped_object(stringToNode(tree), NULL);
 }
 
 static void

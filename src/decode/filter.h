@@ -15,4 +15,7 @@ typedef struct RowFilter RowFilter;
 extern RowFilter *filter_compile(const char *tree, TupleDesc desc, const AttrMap *map);
 extern bool filter_passes(RowFilter *filter, const RowImage *row);
 
+/* Whether a function or a composite's field that the filter uses has been dropped. */
+extern bool filter_is_dangling(const char *tree);
+
 #endif /* SFPIPE_DECODE_FILTER_H */

@@ -383,6 +383,7 @@ find_suspects(Review *review)
 	List *suspects = NIL;
 	List *type_hashes = NIL;
 	bool any_enum = false;
+	bool any_function = false;
 	bool all_captured = capture->resync_all || capture->rules_changed;
 	HASH_SEQ_STATUS scan;
 	RelationNote *note;
@@ -398,6 +399,8 @@ find_suspects(Review *review)
 			type_hashes = lappend_oid(type_hashes, message->cc.hashValue);
 		else if (message->id == ENUMOID)
 			any_enum = true;
+		else if (message->id == PROCOID)
+			any_function = true;
 		else if (message->id == NAMESPACEOID || message->id == AUTHOID ||
 				 message->id == AUTHMEMROLEMEM || message->id == SHAREDINVALRELCACHE_ID)
 			all_captured = true;
@@ -416,11 +419,12 @@ find_suspects(Review *review)
 			suspects = list_concat(suspects, find_all_inheritors(note->relid, NoLock, NULL));
 	}
 
-	if (all_captured)
+	if (all_captured || any_function)
 	{
 		hash_seq_init(&scan, capture->tables);
 		while ((table = hash_seq_search(&scan)) != NULL)
-			suspects = lappend_oid(suspects, table->relid);
+			if (all_captured || table->state->rule.filter)
+				suspects = lappend_oid(suspects, table->relid);
 	}
 	return capture->rules_changed ? list_concat(suspects, all_tables()) : suspects;
 }
