@@ -20,6 +20,10 @@ $t->catch_up('P');
 my $standby = $t->add_standby;
 is($standby->safe_psql('postgres', 'SELECT state, pid, hint FROM sfpipe_status'),
 	'stopped||Pipelines are idle on a standby.', 'a standby stays idle');
+like(($standby->psql('postgres', "SELECT sfpipe_start('P')"))[2], qr/on a standby.*on the primary/s,
+	'and says where to go');
+is($standby->safe_psql('postgres', "SELECT (line::json ->> 'lsn')::numeric < pg_last_wal_replay_lsn() - '0/0'
+	FROM sfpipe_preview('P', 1) line"), 't', 'its preview has a real position');
 
 if ($has_failover_slots)
 {

@@ -7,6 +7,7 @@
 #include "compat.h"
 
 #include "access/relation.h"
+#include "access/xlogrecovery.h"
 #include "catalog/pg_inherits.h"
 #include "executor/spi.h"
 #include "funcapi.h"
@@ -37,7 +38,8 @@ static void
 preview_table(ReturnSetInfo *result, const Pipeline *pipeline, Oid relid, int64 max_rows)
 {
 	RowStyle style = pipeline_row_style(pipeline);
-	Position position = {1, wal_insert_end() - 1, 1};
+	XLogRecPtr end = RecoveryInProgress() ? GetXLogReplayRecPtr(NULL) : wal_insert_end();
+	Position position = {1, end - 1, 1};
 	Range everything = {.kind = RANGE_ROWS};
 	TableState *state;
 	RuleBook book;

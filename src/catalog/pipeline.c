@@ -190,6 +190,10 @@ PG_FUNCTION_INFO_V1(sfpipe_lock_pipeline);
 Datum
 sfpipe_lock_pipeline(PG_FUNCTION_ARGS)
 {
+	if (RecoveryInProgress())
+		ereport(ERROR, errcode(ERRCODE_READ_ONLY_SQL_TRANSACTION),
+				errmsg("pipelines and pulls cannot be run or changed on a standby"),
+				errhint("Make this call on the primary."));
 	pipeline_lock(PG_GETARG_INT64(0), ExclusiveLock);
 	PG_RETURN_VOID();
 }
