@@ -117,6 +117,7 @@ rebind(const RuleRow *row, Oid relid, Rule *rule)
 			Var *var = lfirst(cell);
 
 			var->varattno = require_column(relid, list_nth(names, var->varattno - 1), rule);
+			var->varattnosyn = var->varattno; /* what the filter's text goes by */
 		}
 		rule->filter = nodeToString(filter);
 	}
