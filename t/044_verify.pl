@@ -61,6 +61,13 @@ is(verify(q{, 'bag', true}, 'mirror_rows, detail'), '5|copying the table again',
 	'equal rows do not cancel out');
 is(verify(q{, 'bag'}, 'ok'), 't', 'and a copy repairs a table without a key');
 
+$t->sql(q{CREATE TABLE parent (id int PRIMARY KEY); CREATE TABLE child (n int, id int PRIMARY KEY);
+	ALTER TABLE child INHERIT parent; INSERT INTO child SELECT 0, generate_series(1, 5);
+	SELECT sfpipe_add_table('P', 'parent', row_filter => 'id > 2')});
+is(verify(q{, 'child'}, 'ok, source_rows'), 't|3', 'an inherited filter finds its column in another place');
+like($t->error_of(q{SELECT sfpipe_add_table('P', 'bag', mirror_name => repeat('x', 201))}),
+	qr/longer than 200/, 'a name that no round could create is refused');
+
 $t->sql(q{CREATE ROLE app; GRANT pg_read_all_data TO app; UPDATE sfpipe.pipeline SET owner = 'app';
 	CREATE FUNCTION tell(int) RETURNS boolean LANGUAGE plpgsql
 		AS 'BEGIN RAISE WARNING ''checked as %'', current_user; RETURN true; END';

@@ -181,6 +181,11 @@ BEGIN
 			MESSAGE = 'columns must not be empty, nor be given along with exclude_columns',
 			HINT = 'Leave both out to capture every column.';
 	END IF;
+	IF length(mirror_name) > 200 THEN
+		RAISE name_too_long USING
+			MESSAGE = 'mirror_name is longer than 200 characters',
+			HINT = 'Snowflake names have at most 255, and some are added for the mirror''s live view.';
+	END IF;
 	FOR ancestor IN SELECT relid FROM pg_partition_ancestors(relation) WHERE relid <> relation LOOP
 		PERFORM sfpipe.refuse('duplicate_object',
 							  format('%s is a partition of %s, which is captured', relation, ancestor),
