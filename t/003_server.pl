@@ -64,6 +64,14 @@ $starter->query('COMMIT');
 $starter->quit;
 is($t->status('S', 'state, slot_name'), 'stopped|', 'a start that fails to commit leaves no slot');
 
+$t->create_pipeline('T', 't');
+my $stopper = $node->background_psql('postgres');
+$stopper->query_safe("BEGIN; SELECT sfpipe_stop('T')");
+$t->sql("SELECT sfpipe_start('T')");
+$stopper->query_safe('COMMIT');
+$stopper->quit;
+is($t->sql("SELECT sfpipe_wait('T'); SELECT sfpipe_drop('T')"), "t\n", 'a stop from before the first start leaves it running');
+
 # Wrong names and logins fail with their cure, and resume once mended.
 $t->define_pipeline('Q', 't', pipe => 'MISSPELT', provision => 'false');
 like($t->sql("SELECT item, hint FROM sfpipe_check('Q') WHERE NOT ok"), qr/^pipe\|./, 'a missing pipe');

@@ -112,6 +112,8 @@ BEGIN
 			HINT = s.failure_hint;
 	END IF;
 	IF s.running THEN
+		/* A stop that committed just before its start may have reached the worker after it. */
+		PERFORM sfpipe.at_commit(p.id, 'reload');
 		RETURN;
 	END IF;
 
@@ -128,7 +130,11 @@ DECLARE
 	p sfpipe.pipeline := sfpipe.find_pipeline(name);
 BEGIN
 	UPDATE sfpipe.state SET running = false WHERE pipeline_id = p.id;
-	PERFORM sfpipe.at_commit(p.id, 'stop');
+
+	/* A first start that this transaction cannot see stays on record as running, so let it run. */
+	IF FOUND THEN
+		PERFORM sfpipe.at_commit(p.id, 'stop');
+	END IF;
 END $$;
 COMMENT ON FUNCTION sfpipe_stop IS 'pauses a pipeline; its slot keeps the WAL meanwhile';
 
