@@ -62,6 +62,7 @@ struct HttpTransfer
 	size_t body_sent;
 	char *reply;
 	size_t reply_size;
+	size_t reply_capacity;
 	bool reply_too_large;
 	char header[128];
 	char problem[CURL_ERROR_SIZE];
@@ -139,18 +140,26 @@ store_reply(char *data, size_t size, size_t count, void *arg)
 {
 	HttpTransfer *transfer = arg;
 	size_t length = size * count;
-	char *grown;
+	size_t needed = transfer->reply_size + length;
 
 	if (length > transfer->request.max_reply_size - transfer->reply_size)
 	{
 		transfer->reply_too_large = true;
 		return 0;
 	}
-	grown = realloc(transfer->reply, transfer->reply_size + length + 1);
-	if (grown == NULL)
-		return 0;
-	memcpy(grown + transfer->reply_size, data, length);
-	transfer->reply = grown;
+
+	/* Doubling, since an allocator may copy all of it each time. */
+	if (needed >= transfer->reply_capacity)
+	{
+		size_t capacity = Min(needed * 2, transfer->request.max_reply_size) + 1;
+		char *grown = realloc(transfer->reply, capacity);
+
+		if (grown == NULL)
+			return 0;
+		transfer->reply = grown;
+		transfer->reply_capacity = capacity;
+	}
+	memcpy(transfer->reply + transfer->reply_size, data, length);
 	transfer->reply_size += length;
 	return length;
 }
