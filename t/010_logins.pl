@@ -115,6 +115,9 @@ sub start_proxy
 	my $listener = IO::Socket::INET->new(LocalAddr => '127.0.0.1', Listen => 5, Timeout => 60);
 	my $pid = fork;
 	return ($pid, $listener->sockport) if $pid;
+
+	# A handler inherited from the test would end the wait for a client.
+	local $SIG{CHLD} = 'IGNORE';
 	while (my $client = $listener->accept)
 	{
 		next if fork;
