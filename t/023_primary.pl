@@ -131,6 +131,12 @@ like($t->status('P', 'last_error'), qr/reads table "allowed"/, 'a filter that re
 $t->sql("SELECT sfpipe_add_table('P', 'u'), sfpipe_resume('P'); INSERT INTO u VALUES (2)");
 is(Replay::compare($t, 'P', 't', 'u'), '', 'and can be replaced too');
 
+$t->sql("CREATE FUNCTION writes(int) RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN txid_current() > 0; END';
+	SELECT sfpipe_add_table('P', 'u', row_filter => 'writes(id)'); INSERT INTO u VALUES (3)");
+$t->wait_for_state('P', 'failed');
+like($t->status('P', 'last_error'), qr/takes a transaction ID/, 'one that writes fails as well');
+$t->sql("SELECT sfpipe_add_table('P', 'u'), sfpipe_resume('P')");
+
 $t->sql(q{CREATE TABLE w (id int PRIMARY KEY);
 	CREATE FUNCTION in_sql(int) RETURNS boolean IMMUTABLE LANGUAGE sql AS 'SELECT count(*) > 1 FROM generate_series(1, $1)';
 	CREATE FUNCTION in_plpgsql(int) RETURNS boolean IMMUTABLE LANGUAGE plpgsql

@@ -9,6 +9,7 @@
 #include "access/htup_details.h"
 #include "access/relation.h"
 #include "access/transam.h"
+#include "access/xact.h"
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "funcapi.h"
@@ -29,6 +30,8 @@
 
 #include "catalog/owner.h"
 #include "decode/filter.h"
+
+#define CHOOSE_ANOTHER "A filter may only look at its row: choose another with sfpipe_add_table()."
 
 struct RowFilter
 {
@@ -53,8 +56,7 @@ refuse_table_reads(QueryDesc *query, int flags)
 			ereport(
 				ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("a row filter's function reads table \"%s\"", get_rel_name(entry->relid)),
-				errhint("A filter can see only its own row: choose another with "
-						"sfpipe_add_table()."));
+				errhint(CHOOSE_ANOTHER));
 	}
 	next_executor_start(query, flags);
 }
@@ -86,12 +88,20 @@ filter_passes(RowFilter *filter, const RowImage *row)
 {
 	TupleTableSlot *slot = filter->context->ecxt_scantuple;
 	int natts = slot->tts_tupleDescriptor->natts;
+	bool passes;
 
 	ExecClearTuple(slot);
 	memcpy(slot->tts_values, row->values, sizeof(Datum) * natts);
 	memcpy(slot->tts_isnull, row->nulls, sizeof(bool) * natts);
 	ExecStoreVirtualTuple(slot);
-	return ExecQualAndReset(filter->condition, filter->context);
+	passes = ExecQualAndReset(filter->condition, filter->context);
+
+	/* Decoding would refuse it later, when nothing tells which table is at fault. */
+	if (HistoricSnapshotActive() && TransactionIdIsValid(GetCurrentTransactionIdIfAny()))
+		ereport(ERROR, errcode(ERRCODE_READ_ONLY_SQL_TRANSACTION),
+				errmsg("a row filter's function writes, or takes a transaction ID"),
+				errhint(CHOOSE_ANOTHER));
+	return passes;
 }
 
 static bool
