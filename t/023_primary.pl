@@ -131,6 +131,13 @@ like($t->status('P', 'last_error'), qr/reads table "allowed"/, 'a filter that re
 $t->sql("SELECT sfpipe_add_table('P', 'u'), sfpipe_resume('P'); INSERT INTO u VALUES (2)");
 is(Replay::compare($t, 'P', 't', 'u'), '', 'and can be replaced too');
 
+$t->sql("ALTER EXTENSION plpgsql ADD TABLE allowed;
+	SELECT sfpipe_add_table('P', 'u', row_filter => 'wanted(id)')");
+$t->catch_up('P');
+$t->sql('TRUNCATE u; INSERT INTO u VALUES (1), (2)');
+is(Replay::compare($t, 'P', [ 'u', 'SELECT to_json(u) FROM u WHERE id = 1' ]), '',
+	'an extension\'s table may be read');
+
 $t->sql("CREATE FUNCTION writes(int) RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN txid_current() > 0; END';
 	SELECT sfpipe_add_table('P', 'u', row_filter => 'writes(id)'); INSERT INTO u VALUES (3)");
 $t->wait_for_state('P', 'failed');

@@ -10,6 +10,7 @@
 #include "access/relation.h"
 #include "access/transam.h"
 #include "access/xact.h"
+#include "catalog/dependency.h"
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "funcapi.h"
@@ -41,7 +42,10 @@ struct RowFilter
 
 static ExecutorStart_hook_type next_executor_start;
 
-/* Decoding's snapshot is right for the catalogs alone: elsewhere it misses rows, silently. */
+/*
+ * Decoding's snapshot is right for the catalogs alone: elsewhere it misses recent rows,
+ * silently.  An extension's own tables, like PostGIS's spatial_ref_sys, are taken as fixed.
+ */
 static void
 refuse_table_reads(QueryDesc *query, int flags)
 {
@@ -52,7 +56,8 @@ refuse_table_reads(QueryDesc *query, int flags)
 		RangeTblEntry *entry = lfirst(cell);
 
 		if (entry->rtekind == RTE_RELATION && entry->relid >= FirstNormalObjectId &&
-			entry->relkind != RELKIND_VIEW)
+			entry->relkind != RELKIND_VIEW &&
+			!OidIsValid(getExtensionOfObject(RelationRelationId, entry->relid)))
 			ereport(
 				ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("a row filter's function reads table \"%s\"", get_rel_name(entry->relid)),
