@@ -108,8 +108,21 @@ $bucket->remove($paths[0]);
 call('start');
 fails_with(qr/is missing from the bucket/, 'a file that was deleted too early is missed');
 call('resync');
-$t->sql("SELECT sfpipe_set('F', 'commit_timeout', '1 h')");
 landed_once('a resync past the gap');
+
+stop();
+$bucket->remove(files());
+insert();
+call('start');
+landed_once('files that expired once they were on record');
+
+leave_two_files();
+$bucket->remove(files());
+call('start');
+fails_with(qr/is missing from the bucket/, 'if all have expired too early, the table tells');
+call('resync');
+$t->sql("SELECT sfpipe_set('F', 'commit_timeout', '1 h')");
+landed_once('a resync into an empty folder');
 
 # Copies of the server, whose records are older than the oldest file that the bucket has kept.
 my $original = $t->node;

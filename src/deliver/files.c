@@ -147,6 +147,41 @@ judge(Delivery *delivery, const Position *token, XLogRecPtr history_end,
 			"If the original still runs, drop this pipeline instead.");
 }
 
+static void
+raise_missing_file(const Stage *stage)
+{
+	raise_broken_continuity(
+		psprintf("file number " INT64_FORMAT " is missing from the bucket", stage->next_number),
+		"It was deleted before its load was on record.");
+}
+
+/*
+ * With the last file on record gone, later ones may have loaded and expired too.
+ * The log table then has rows that a replay would send again.  If it cannot be
+ * read, only rows that are too young for that are sent without asking.
+ */
+static void
+check_for_expired_files(Delivery *delivery, XLogRecPtr history_end)
+{
+	Stage *stage = delivery->files->stage;
+	Position after = {delivery->progress->epoch, delivery->progress->resume_lsn};
+	Position end = {after.epoch, history_end};
+	int64 count = 0;
+	SfError error;
+
+	if (position_cmp(&stage->last, &after) > 0)
+		after = stage->last;
+	if (!stage_count_rows(stage, &after, &end, &count, &error))
+	{
+		if (error.http_status != 422)
+			raise_snowflake_error(&error);
+		delivery->channels[0].unsent_since =
+			GetCurrentTimestamp() - STAGE_MEMORY_SECONDS * USECS_PER_SEC;
+	}
+	if (count > 0)
+		raise_missing_file(stage);
+}
+
 /* Follows the chain from the record to its end, and writes nothing unless that is ours. */
 static void
 find_end(Delivery *delivery, XLogRecPtr history_end, bool (*in_history)(XLogRecPtr lsn))
@@ -159,13 +194,15 @@ find_end(Delivery *delivery, XLogRecPtr history_end, bool (*in_history)(XLogRecP
 	/* A restored record may be older than the oldest file that the bucket has kept. */
 	if (!stage_find_newest(stage, &newest, &error))
 		raise_snowflake_error(&error);
-	if (newest.number >= 0 && takes_over)
+	if (newest.number >= stage->next_number && takes_over)
 	{
 		stage->next_number = newest.number;
 		stage->last = newest.after;
 	}
-	else if (newest.number >= 0)
+	else if (newest.number >= stage->next_number)
 		judge(delivery, &newest.after, history_end, in_history);
+	else if (newest.number < 0 && stage->next_number > 0 && !takes_over)
+		check_for_expired_files(delivery, history_end);
 
 	if (!stage_discover(stage, &error))
 		raise_snowflake_error(&error);
@@ -177,9 +214,7 @@ find_end(Delivery *delivery, XLogRecPtr history_end, bool (*in_history)(XLogRecP
 		return;
 
 	if (stage->next_number <= newest.number)
-		raise_broken_continuity(
-			psprintf("file number " INT64_FORMAT " is missing from the bucket", stage->next_number),
-			"It was deleted before its load was on record.");
+		raise_missing_file(stage);
 	judge(delivery, &stage->last, history_end, in_history);
 }
 

@@ -157,7 +157,8 @@ stage_find_newest(const Stage *stage, StagedFile *newest, SfError *error)
 	bool ok = true;
 
 	*newest = (StagedFile){.number = -1};
-	snprintf(after, sizeof(after), "%s%012lld", stage->prefix, (long long) stage->next_number);
+	snprintf(after, sizeof(after), "%s%012lld", stage->prefix,
+			 (long long) Max(stage->next_number - 1, 0));
 	while (ok && has_more)
 	{
 		List *paths = NIL;

@@ -32,8 +32,9 @@ rows_past(const Position *position)
 					position->epoch, position->epoch, position->lsn, position->lsn, position->seq);
 }
 
-static bool
-count_rows(Stage *stage, const Position *after, const Position *last, int64 *count, SfError *error)
+bool
+stage_count_rows(Stage *stage, const Position *after, const Position *last, int64 *count,
+				 SfError *error)
 {
 	char *query = psprintf("SELECT COUNT(*) FROM (%s) WHERE %s AND NOT %s", stage->positions_query,
 						   rows_past(after), rows_past(last));
@@ -53,7 +54,7 @@ log_is_intact(Stage *stage, bool *intact, SfError *error)
 	Position before = {last.epoch, last.lsn, last.seq - 1};
 	int64 count = 1;
 
-	if (position_is_set(&last) && !count_rows(stage, &before, &last, &count, error))
+	if (position_is_set(&last) && !stage_count_rows(stage, &before, &last, &count, error))
 		return false;
 	*intact = count > 0;
 	return true;
@@ -72,7 +73,7 @@ settle(Stage *stage, StagedFile *file, SfError *error)
 	int64 count;
 	bool intact = false;
 
-	if (!count_rows(stage, &file->after, &file->last, &count, error) ||
+	if (!stage_count_rows(stage, &file->after, &file->last, &count, error) ||
 		(count == 0 && !log_is_intact(stage, &intact, error)))
 	{
 		if (error->http_status != 422)

@@ -18,8 +18,7 @@
 #include "snowflake/statement.h"
 #include "stage/stage.h"
 
-/* A day less than Snowflake's limits, as clocks may differ. */
-#define MEMORY_SECONDS ((pg_time_t) 13 * SECS_PER_DAY)
+/* A day less than a refresh reaches back. */
 #define REFRESH_SECONDS ((pg_time_t) 6 * SECS_PER_DAY)
 #define CLOCK_SLACK_SECONDS 900
 
@@ -44,7 +43,7 @@ static const char *const report_keys[LOAD_FIELDS] = {"path",	   "status",	 "rows
 bool
 snowpipe_remembers(const Stage *stage, const StagedFile *file)
 {
-	pg_time_t limit = stage->pipeline->options.auto_ingest ? REFRESH_SECONDS : MEMORY_SECONDS;
+	pg_time_t limit = stage->pipeline->options.auto_ingest ? REFRESH_SECONDS : STAGE_MEMORY_SECONDS;
 
 	return time(NULL) - file->staged_at <= limit &&
 		   (file->pipe_created_ms == stage->pipe_created_ms ||
@@ -326,7 +325,7 @@ snowpipe_read_loads(Stage *stage, SfError *error)
 	if (first == NULL)
 		return true;
 
-	since = Max(since, time(NULL) - MEMORY_SECONDS) - CLOCK_SLACK_SECONDS;
+	since = Max(since, time(NULL) - STAGE_MEMORY_SECONDS) - CLOCK_SLACK_SECONDS;
 	if (stage->pipeline->options.auto_ingest)
 		return query_history(stage, first, since, error);
 	return snowpipe_read_report(stage, error) &&

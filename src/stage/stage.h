@@ -11,6 +11,9 @@
 #include "catalog/progress.h"
 #include "stage/bucket.h"
 
+/* A day less than a pipe remembers a name, and than files must be kept, as clocks may differ. */
+#define STAGE_MEMORY_SECONDS ((pg_time_t) 13 * SECS_PER_DAY)
+
 typedef enum LoadState
 {
 	LOAD_UNKNOWN,
@@ -71,7 +74,7 @@ extern Stage *stage_create(const Pipeline *pipeline, SfSession *session,
 						   const ChannelRecord *record);
 extern char *stage_path(const Stage *stage, const StagedFile *file);
 
-/* Finds the number and "after" of the highest file, if it is past those known; else -1. */
+/* Finds the number and "after" of the highest file, unless it is before the last known: -1. */
 extern bool stage_find_newest(const Stage *stage, StagedFile *newest, SfError *error);
 
 /* Adds the files that are in the bucket past those known. */
@@ -109,5 +112,9 @@ extern bool snowpipe_remembers(const Stage *stage, const StagedFile *file);
 
 /* doubt.c */
 extern bool doubts_settle(Stage *stage, SfError *error);
+
+/* Counts the log table's rows past "after", up to "last".  Status 422 means that it may not. */
+extern bool stage_count_rows(Stage *stage, const Position *after, const Position *last,
+							 int64 *count, SfError *error);
 
 #endif /* SFPIPE_STAGE_STAGE_H */
