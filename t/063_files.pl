@@ -48,6 +48,9 @@ insert(3000);
 $t->define_pipeline('F', 'events', %files);
 like($t->error_of("SELECT sfpipe_set('F', 'stage_url', '$_')"), qr/valid stage_url/, "$_ is refused")
   for 's3://a@b/c', 's3://changes/../x', 'https://changes/';
+$t->define_pipeline($_, '', %files) for 'café', 'cafè';
+is(join(' ', map { $t->sql("SELECT sfpipe_ddl('$_'), sfpipe_drop('$_')") =~ m{/cdc/(\S+)/} } 'café', 'cafè'),
+	'CAF_.3f5a4634 CAF_.76a33d87', 'names that a path cannot hold get folders of their own');
 like(check('bucket'), qr/^f.*sfpipe_set_bucket_access/, 'check misses the key');
 
 $t->sql("CREATE ROLE plain; GRANT EXECUTE ON FUNCTION sfpipe_set_bucket_access TO plain;

@@ -48,10 +48,15 @@ COMMENT ON FUNCTION sfpipe_set_bucket_access IS
 CREATE FUNCTION sfpipe.uses_files(p sfpipe.pipeline) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN coalesce(p.options ->> 'transport' ~* 'files', false);
 
-/* The bucket and folder.  Each pipeline has its own, or two pipes would load each file. */
-CREATE FUNCTION sfpipe.stage_location(p sfpipe.pipeline) RETURNS text LANGUAGE sql IMMUTABLE
-RETURN format('%s/%s/', substring(p.options ->> 'stage_url' FROM 's3://(\S*[^/\s])'),
-			  regexp_replace(upper(p.name), '[^A-Z0-9_-]', '_', 'g'));
+/*
+ * The bucket and folder.  Each pipeline has its own, or two pipes would load each file.
+ * So a name that loses characters on the way gains a digest.
+ */
+CREATE FUNCTION sfpipe.stage_location(p sfpipe.pipeline) RETURNS text LANGUAGE sql STABLE
+RETURN (SELECT format('%s/%s%s/', substring(p.options ->> 'stage_url' FROM 's3://(\S*[^/\s])'), folder,
+					  CASE WHEN folder <> whole
+						   THEN '.' || left(encode(sha256(convert_to(whole, 'UTF8')), 'hex'), 8) END)
+	FROM sfpipe.sf_upper(p.name) whole, regexp_replace(whole, '[^A-Z0-9_-]', '_', 'g') folder);
 
 CREATE FUNCTION sfpipe.stage_name(p sfpipe.pipeline, target jsonb) RETURNS text LANGUAGE sql IMMUTABLE
 RETURN concat(target ->> 'schema', '.', sfpipe.sf_name(sfpipe.sf_stored(p.name) || '_STAGE'));
