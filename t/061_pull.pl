@@ -120,6 +120,8 @@ for my $case (
 }
 like($t->error_of("SELECT sfpipe_create_pull('bad', '$scores', 'keyless', iterate_column => 'id'), sfpipe_pull('bad')"),
 	qr/needs a key/, 'an incremental pull needs a key');
+$t->sql('ALTER TABLE high SET UNLOGGED');
+like($t->error_of("SELECT sfpipe_pull('rising')"), qr/unlogged table public.high/, 'and rows that outlast a crash');
 
 $t->sql("CREATE TABLE child (id bigint REFERENCES whole ON DELETE CASCADE); CREATE VIEW seen AS TABLE whole");
 like($t->error_of("SELECT sfpipe_pull('whole')"), qr/would change public.child/, 'deletes must not cascade');

@@ -137,6 +137,12 @@ BEGIN
 			HINT = 'Select it in the query. Its name is upper case unless it is quoted.';
 	END IF;
 
+	PERFORM sfpipe.refuse('feature_not_supported',
+						  format('cannot pull incrementally into unlogged table %s', oid::regclass),
+						  'A crash would empty it, and leave the cursor. Make it logged, or pull in full.')
+	FROM pg_class WHERE relpersistence = 'u' AND relkind = 'r'
+		AND oid IN (SELECT target UNION SELECT relid FROM pg_partition_tree(target));
+
 	p.key := coalesce(
 		(SELECT array_agg(sfpipe.pull_column(target, k)) FROM unnest(p.key) k),
 		(SELECT array_agg(attname::text) FROM pg_constraint
