@@ -86,6 +86,16 @@ for my $run (qw(first second))
 }
 like(($t->requests('statement'))[-2]{statement}, qr/LIMIT 0$/, 'which fetches the rows only once');
 
+$t->sql('CREATE TABLE texts (id int PRIMARY KEY, score text)');
+for my $case ([ 9, 10, 10 ], [ -1, -2, -1 ],
+	[ (map { "'2026-01-01 00:00:0$_'::TIMESTAMP_TZ" } 0.5, 0), '2026-01-01 00:00:00.5+00:00' ])
+{
+	$t->sql("SELECT sfpipe_create_pull('texts', target => 'texts', iterate_column => 'score', query =>
+		\$\$SELECT 1 AS id, score FROM (SELECT $case->[0] AS score UNION ALL SELECT $case->[1]) WHERE {query_filter}\$\$);
+		SELECT sfpipe_pull('texts'), sfpipe_drop_pull('texts')");
+	is(rows_of('texts'), "1:$case->[2]", "$case->[2] is the latest version, also as text");
+}
+
 $t->sql('ALTER TABLE step ALTER score TYPE int');
 $t->snowflake("INSERT INTO $scores (id, score, at) VALUES (5, 5, '2026-01-06'), (6, 6.5, '2026-01-06')");
 like($t->error_of("SELECT sfpipe_pull('step')"), qr/column "score"/, 'a value that does not fit fails');

@@ -96,6 +96,7 @@ DECLARE
 	p sfpipe.pull := (SELECT q FROM sfpipe.pull q WHERE id = pull_id);
 	list text;
 	key text;
+	version text;
 BEGIN
 	target := p.target::regclass;
 	IF NOT has_any_column_privilege(p.owner, target, 'INSERT') THEN
@@ -157,9 +158,16 @@ BEGIN
 	END IF;
 	key := (SELECT string_agg(quote_ident(k), ', ') FROM unnest(p.key) k);
 
+	/* Numbers and times do not sort as text.  The text itself still tells nanoseconds apart. */
+	SELECT format(CASE typcategory WHEN 'S' THEN
+		'CASE WHEN %1$I::text LIKE ''_%%-%%'' THEN extract(epoch FROM %1$I::text::timestamptz) '
+		'ELSE %1$I::text::numeric END DESC NULLS LAST, %1$I::text COLLATE "C"' ELSE '%I' END, attname)
+	INTO version FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
+	WHERE attrelid = target AND attname = columns[iterate_position];
+
 	/* Of a key's versions the latest counts, and a row that is unchanged is not written. */
-	SELECT format('%s DISTINCT ON (%s) * FROM pulled ORDER BY %2$s, %I DESC NULLS LAST '
-				  'ON CONFLICT (%2$s) DO ', load, key, columns[iterate_position])
+	SELECT format('%s DISTINCT ON (%s) * FROM pulled ORDER BY %2$s, %s DESC NULLS LAST '
+				  'ON CONFLICT (%2$s) DO ', load, key, version)
 		|| CASE WHEN count(*) = 0 THEN 'NOTHING' ELSE format(
 			'UPDATE SET (%s) = ROW(%s) WHERE ROW(%s)::pg_catalog.record '
 			'OPERATOR(pg_catalog.*<>) ROW(%2$s)::pg_catalog.record', string_agg(c, ', '),
