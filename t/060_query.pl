@@ -116,10 +116,12 @@ is($t->counter('cancel'), 1, 'in Snowflake too');
 $t->settings(statement_delay => 0);
 
 $t->sql("CREATE ROLE app; GRANT EXECUTE ON FUNCTION sfpipe_query(text, text) TO app;
-	CREATE DOMAIN mine AS int CHECK (current_user = 'app')");
+	CREATE VIEW me AS SELECT current_user AS name; GRANT SELECT ON me TO app;
+	CREATE FUNCTION who() RETURNS name LANGUAGE sql AS 'TABLE me';
+	CREATE DOMAIN mine AS int CHECK (who() = 'app')");
 like($t->error_of('SET ROLE app; ' . query('SELECT 1', 'a int')),
 	qr/must be owner of connection/, "another role's connection is refused");
 $t->sql("SELECT sfpipe_alter_connection('default', owner => 'app')");
-is($t->sql('SET ROLE app; ' . query('SELECT 1', 'a mine')), 1, 'a domain is checked as the caller');
+is($t->sql('SET ROLE app; ' . query('SELECT 1', 'a mine')), 1, 'a domain is checked as the caller, on its search path');
 
 done_testing();

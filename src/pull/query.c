@@ -8,6 +8,7 @@
 
 #include "compat.h"
 
+#include "catalog/namespace.h"
 #include "catalog/pg_authid.h"
 #include "catalog/pg_type.h"
 #include "executor/spi.h"
@@ -47,6 +48,14 @@ query_connect(const char *name, Oid role)
 	SPI_finish();
 	leave_owner(&self);
 	return session;
+}
+
+void
+query_fix_settings(const char *search_path)
+{
+	value_fix_settings(false);
+	set_config_option("search_path", search_path, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true,
+					  ERROR, false);
 }
 
 /* Snowflake converts TEXT to dates and times by itself. */
@@ -123,6 +132,7 @@ sfpipe_query(PG_FUNCTION_ARGS)
 	MemoryContext context;
 	MemoryContext old_context;
 	SfResult *result;
+	char *search_path = pstrdup(namespace_search_path);
 	int nest_level;
 
 	if (PG_ARGISNULL(0) || PG_ARGISNULL(1))
@@ -138,7 +148,7 @@ sfpipe_query(PG_FUNCTION_ARGS)
 	context = AllocSetContextCreate(CurrentMemoryContext, "sfpipe_query", ALLOCSET_DEFAULT_SIZES);
 	old_context = MemoryContextSwitchTo(context);
 	nest_level = NewGUCNestLevel();
-	value_fix_settings(false);
+	query_fix_settings(search_path);
 
 	result = sf_result_open(query_connect(text_to_cstring(PG_GETARG_TEXT_PP(0)), GetUserId()),
 							text_to_cstring(PG_GETARG_TEXT_PP(1)), format_bindings(fcinfo),

@@ -10,4 +10,7 @@
 /* A session in the current memory context, if "role" may use that connection. */
 extern SfSession *query_connect(const char *connection, Oid role);
 
+/* Calls value_fix_settings(), but leaves users' code, such as a domain's check, its search path. */
+extern void query_fix_settings(const char *search_path);
+
 #endif /* SFPIPE_PULL_QUERY_H */

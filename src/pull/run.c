@@ -20,7 +20,6 @@
 
 #include "catalog/owner.h"
 #include "catalog/query.h"
-#include "encode/value.h"
 #include "pull/convert.h"
 #include "pull/query.h"
 
@@ -38,9 +37,7 @@ act_as_owner(const Run *run)
 {
 	FormerSelf self = become_owner(run->owner);
 
-	value_fix_settings(false);
-	set_config_option("search_path", run->search_path, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
-					  true, ERROR, false);
+	query_fix_settings(run->search_path);
 	return self;
 }
 
