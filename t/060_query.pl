@@ -93,7 +93,8 @@ is( $t->sql(query(q{SELECT ? + 1, ?, '?', ?, ?, ?, CAST(? AS DATE)},
 		41, q{'it''s \ ?'}, 'true', q{'\x01'::bytea}, 'NULL', q{date '2026-01-02'})),
 	q{42|it's \ ?|?|t|\x01||2026-01-02}, 'parameters stay values');
 like($t->error_of(query('SELECT 1, 2', 'a int')), qr/returns 2 columns/, 'columns are counted');
-like($t->error_of(query('SELECT * FROM nowhere', 'a int')), qr/does not exist/, 'errors come through');
+like($t->error_of(query('SELECT * FROM nowhere', 'a int')), qr/does not exist.*Check the query's names/s,
+	'errors come through');
 is($t->sql('CREATE MATERIALIZED VIEW kept AS ' . query('SELECT 7', 'a int') . '; TABLE kept'),
 	7, 'a materialized view can use it');
 

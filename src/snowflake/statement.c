@@ -36,7 +36,7 @@ typedef struct Execution
 	SfReply reply;
 	char *path; /* of the statement, once its handle is known */
 	bool running;
-	bool leaves_rows; /* unparsed */
+	bool leaves_rows; /* unparsed, as for a user's query */
 	SfError *error;
 } Execution;
 
@@ -84,7 +84,7 @@ request_body(const SfConnection *connection, List *statements, const char *bindi
 
 /* Of a request with several statements, only the message tells what went wrong. */
 static bool
-statement_failed(const SfReply *reply, SfError *error)
+statement_failed(const SfReply *reply, bool is_query, SfError *error)
 {
 	const char *code = sf_json_text(reply->json, "code");
 	const char *message = sf_json_text(reply->json, "message");
@@ -103,15 +103,21 @@ statement_failed(const SfReply *reply, SfError *error)
 		sf_error_hint(error, "Name a warehouse with sfpipe_alter_connection(). It must exist, be "
 							 "granted to the role, and be running or have AUTO_RESUME.");
 	else if (strstr(lowered, "not authorized") || strstr(lowered, "insufficient privileges"))
-		sf_error_hint(error, "sfpipe_check() names missing grants, and sfpipe_ddl() prints them.");
+		sf_error_hint(error, "%s",
+					  is_query
+						  ? "Check the query's names, and the grants of the connection's role."
+						  : "sfpipe_check() names missing grants, and sfpipe_ddl() prints them.");
 	return false;
 }
 
 static bool
-judge_reply(const SfReply *reply, const char *action, SfError *error)
+judge_reply(const Execution *execution, const char *action)
 {
+	const SfReply *reply = &execution->reply;
+	SfError *error = execution->error;
+
 	if (reply->status == 422)
-		return statement_failed(reply, error);
+		return statement_failed(reply, execution->leaves_rows, error);
 	if (!sf_reply_ok(reply))
 		return sf_reply_refused(reply, action, error);
 	if (reply->json == NULL || reply->json->type != SF_JSON_OBJECT)
@@ -145,7 +151,7 @@ exchange(Execution *execution, const char *path, const char *body)
 		if (body && attempt > 0)
 			request.url = psprintf("%s&retry=true", path);
 		ok = sf_account_request(execution->session, &request, &execution->reply, error) &&
-			 judge_reply(&execution->reply, request.action, error);
+			 judge_reply(execution, request.action);
 		MemoryContextSwitchTo(execution->context);
 
 		if (ok || attempt + 1 == MAX_ATTEMPTS ||
