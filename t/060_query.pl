@@ -100,9 +100,10 @@ is($t->sql('CREATE MATERIALIZED VIEW kept AS ' . query('SELECT 7', 'a int') . ';
 
 $t->snowflake('CREATE TABLE ANALYTICS.RAW.N (n NUMBER); INSERT INTO ANALYTICS.RAW.N VALUES '
 	  . join ',', map { "($_)" } 1 .. 1050);
+$t->settings(rows_per_resultset => 1000);
 $t->fault($_, on => 'poll', skip => 3) for qw(error garbage lose_reply);
 is( $t->sql(query('SELECT n FROM ANALYTICS.RAW.N ORDER BY n', 'n int')),
-	join("\n", 1 .. 1050), 'partitions arrive in order, despite faults');
+	join("\n", 1 .. 1050), 'partitions arrive in order, despite faults and the user\'s row limit');
 is($t->counter('fault_garbage'), 1, 'which did strike');
 
 $t->settings(statement_delay => 600);

@@ -25,8 +25,9 @@
 #define CANCEL_TIMEOUT_MS 1000
 #define MAX_REPLY_SIZE ((size_t) 64 * 1024 * 1024)
 
-/* Makes times without a zone mean UTC, and partitions as small as they can be. */
-#define FIXED_PARAMETERS "\"timezone\":\"UTC\",\"client_result_chunk_size\":16"
+/* Makes times without a zone mean UTC, results whole, and partitions as small as they can be. */
+#define FIXED_PARAMETERS \
+	"\"timezone\":\"UTC\",\"rows_per_resultset\":0,\"client_result_chunk_size\":16"
 
 typedef struct Execution
 {

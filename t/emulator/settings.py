@@ -9,6 +9,7 @@ class Settings:
     max_request_bytes: int = 4 * 1024 * 1024
     max_channel_rate: int = 20 * 1024 * 1024
     max_channel_requests: int = 10
+    rows_per_resultset: int = 0  # the user's parameter, which a request may override
 
     # Timing, in seconds.
     latency: float = 0

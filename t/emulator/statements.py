@@ -86,6 +86,9 @@ class Statements:
         with Session(self.engine, privileged=False, jsonv2=True) as session:
             if count == 1:
                 statement.result = session.run(_bind(texts[0], body.get("bindings", {})))
+                default = self.settings.rows_per_resultset
+                if limit := body.get("parameters", {}).get("rows_per_resultset", default):
+                    del statement.result.rows[limit:]
                 return
             for text in texts:
                 statement.pause(self.settings.statement_gap)
