@@ -6,7 +6,8 @@ use PipeTest;
 use Replay;
 use Test::More;
 
-my $t = PipeTest->new(settings => { commit_delay => 0, max_channel_requests => 0 });
+my $t = PipeTest->new(settings => { commit_delay => 0, max_channel_requests => 0 },
+	conf => 'max_prepared_transactions = 1');
 my %quick = (commit_poll_interval => '10ms', max_channel_requests => 0);
 my $seen = 0;
 
@@ -67,6 +68,15 @@ causes($_, 'STRC', 't') for (
 	"SELECT sfpipe_resync('P', 't')");
 causes('BEGIN; ALTER TABLE t SET UNLOGGED; DELETE FROM t; ALTER TABLE t SET LOGGED; COMMIT', 'STC', 't');
 causes("INSERT INTO t (id, v) VALUES (1, 'a'), (2, 'b')", 'I', 't');
+
+# Renaming a label or a field does not wait for the transactions that have written one.
+for my $own_ddl ('', 'ALTER TABLE t ALTER n DROP DEFAULT;')
+{
+	my ($from, $to) = $own_ddl ? qw(merry glad) : qw(glad merry);
+	$t->sql("BEGIN; $own_ddl UPDATE t SET m = '{$from}'; PREPARE TRANSACTION 'open';
+		ALTER TYPE mood RENAME VALUE '$from' TO '$to'");
+	causes("COMMIT PREPARED 'open'", 'STUC', 't');
+}
 
 causes('CREATE SCHEMA "Ünï"; ALTER TABLE t SET SCHEMA "Ünï"', 'S', '"Ünï".t');
 causes('ALTER SCHEMA "Ünï" RENAME TO app', 'S', 'app.t');

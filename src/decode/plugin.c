@@ -12,7 +12,10 @@
 #include "commands/defrem.h"
 #include "mb/pg_wchar.h"
 #include "replication/output_plugin.h"
+#include "replication/snapbuild.h"
+#include "utils/builtins.h"
 #include "utils/guc.h"
+#include "utils/snapmgr.h"
 
 #include "decode/changes.h"
 #include "decode/plugin.h"
@@ -30,6 +33,8 @@ typedef struct PluginState
 {
 	RowStyle style;
 	Capture *capture;
+	bool has_view; /* the catalogs have changed since the transaction's first change */
+	SnapshotData view;
 } PluginState;
 
 static void
@@ -133,10 +138,61 @@ capture_of(LogicalDecodingContext *context)
 	return ((PluginState *) context->output_plugin_private)->capture;
 }
 
+/*
+ * Decoding shows the catalogs as they were at each change, but a row goes out at its
+ * commit, after any DDL that did not have to wait for it, such as the renaming of an
+ * enum's label.  So the view has others' DDL as of the commit, and the transaction's
+ * own as of the change.
+ */
+static void
+make_view(PluginState *state, ReorderBufferTXN *txn, Snapshot at_commit)
+{
+	Snapshot view = &state->view;
+	dlist_iter iter;
+
+	*view = *at_commit;
+
+	/* So that catalog scans neither copy nor free it. */
+	view->copied = true;
+	view->active_count = 1;
+	view->regd_count = 0;
+	if (!rbtxn_has_catalog_changes(txn))
+		return;
+
+	view->subxip = MemoryContextAlloc(state->capture->transaction_context,
+									  sizeof(TransactionId) * (txn->nsubtxns + 1));
+	view->subxip[view->subxcnt++] = txn->xid;
+	dlist_foreach(iter, &txn->subtxns)
+		view->subxip[view->subxcnt++] = dlist_container(ReorderBufferTXN, node, iter.cur)->xid;
+	qsort(view->subxip, view->subxcnt, sizeof(TransactionId), xidComparator);
+}
+
+/* Returns decoding's own snapshot, for leave_view(). */
+static inline Snapshot
+enter_view(PluginState *state)
+{
+	Snapshot at_change;
+
+	if (likely(!state->has_view))
+		return NULL;
+	at_change = GetCatalogSnapshot(InvalidOid);
+	state->view.curcid = at_change->curcid;
+	SetupHistoricSnapshot(&state->view, HistoricSnapshotGetTupleCids());
+	return at_change;
+}
+
+static inline void
+leave_view(Snapshot at_change)
+{
+	if (unlikely(at_change != NULL))
+		SetupHistoricSnapshot(at_change, HistoricSnapshotGetTupleCids());
+}
+
 static void
 plugin_begin(LogicalDecodingContext *context, ReorderBufferTXN *txn)
 {
 	PluginState *state = context->output_plugin_private;
+	Snapshot at_commit = current_historic_snapshot(context->snapshot_builder);
 
 	if (state->capture == NULL)
 		state->capture = create_caller_capture(context, &state->style);
@@ -148,20 +204,30 @@ plugin_begin(LogicalDecodingContext *context, ReorderBufferTXN *txn)
 		value_fix_settings(false);
 	}
 	changes_begin(state->capture, txn);
+
+	state->has_view = at_commit != txn->base_snapshot;
+	if (state->has_view)
+		make_view(state, txn, at_commit);
 }
 
 static void
 plugin_change(LogicalDecodingContext *context, ReorderBufferTXN *txn, Relation rel,
 			  ReorderBufferChange *change)
 {
+	Snapshot at_change = enter_view(context->output_plugin_private);
+
 	changes_row(capture_of(context), rel, change);
+	leave_view(at_change);
 }
 
 static void
 plugin_truncate(LogicalDecodingContext *context, ReorderBufferTXN *txn, int nrelations,
 				Relation relations[], ReorderBufferChange *change)
 {
+	Snapshot at_change = enter_view(context->output_plugin_private);
+
 	changes_truncate(capture_of(context), nrelations, relations, change);
+	leave_view(at_change);
 }
 
 static void
