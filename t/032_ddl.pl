@@ -69,6 +69,13 @@ causes($_, 'STRC', 't') for (
 causes('BEGIN; ALTER TABLE t SET UNLOGGED; DELETE FROM t; ALTER TABLE t SET LOGGED; COMMIT', 'STC', 't');
 causes("INSERT INTO t (id, v) VALUES (1, 'a'), (2, 'b')", 'I', 't');
 
+# Values that went out in the middle of a transaction, and read differently at its end.
+causes($_, 'SUSTRC', 't') for (
+	"BEGIN; ALTER TABLE t ADD z timestamp; UPDATE t SET z = 'infinity';
+		SET TimeZone = 'UTC'; ALTER TABLE t ALTER z TYPE timestamptz; COMMIT",
+	"BEGIN; ALTER TABLE t DROP z; UPDATE t SET n = 1 WHERE id = 1; ALTER TYPE mood RENAME VALUE 'blue' TO 'low';
+		UPDATE t SET m = '{low}'; ALTER TYPE mood RENAME VALUE 'low' TO 'blue'; COMMIT");
+
 # Renaming a label or a field does not wait for the transactions that have written one.
 for my $own_ddl ('', 'ALTER TABLE t ALTER n DROP DEFAULT;')
 {

@@ -231,12 +231,14 @@ needs_first_copy(Review *review, const TableState *state)
 }
 
 static bool
-needs_new_copy(Review *review, const TableState *before, const TableState *after)
+needs_new_copy(Review *review, const CapturedTable *table, const TableState *after)
 {
 	Capture *capture = review->capture;
+	const TableState *before = table->state;
 
 	if (before->problem || before->rule.version != after->rule.version || capture->resync_all ||
-		note_of(capture, after->relid)->resync || shape_changed_values(before, after))
+		note_of(capture, after->relid)->resync || shape_changed_values(before, after) ||
+		(table->told && shape_changed_values(table->told, after)))
 		return true;
 
 	/* The flat layout has no S row to carry a fill. */
@@ -291,8 +293,7 @@ follow_table(Review *review, Oid relid)
 		suspend(review, after, told);
 	else
 	{
-		bool copy =
-			before ? needs_new_copy(review, before, after) : needs_first_copy(review, after);
+		bool copy = before ? needs_new_copy(review, table, after) : needs_first_copy(review, after);
 
 		if (copy || told == NULL || told->shape == NULL || strcmp(told->shape, after->shape) != 0 ||
 			strcmp(told->source, after->source) != 0)

@@ -20,6 +20,7 @@
 #include "catalog/errors.h"
 #include "decode/hash.h"
 #include "decode/route.h"
+#include "decode/shape.h"
 
 /* Invalidation callbacks cannot be unregistered, so they find their capture here. */
 static Capture *current = NULL;
@@ -71,6 +72,7 @@ start_caching(Capture *capture)
 		CacheRegisterRelcacheCallback(on_relation_invalidated, (Datum) 0);
 		CacheRegisterSyscacheCallback(NAMESPACEOID, on_catalog_invalidated, (Datum) 0);
 		CacheRegisterSyscacheCallback(TYPEOID, on_catalog_invalidated, (Datum) 0);
+		CacheRegisterSyscacheCallback(ENUMOID, on_catalog_invalidated, (Datum) 0);
 		registered = true;
 	}
 	capture->routes = hash_create_in(capture->context, "routes", sizeof(Oid), sizeof(Route));
@@ -146,6 +148,10 @@ refresh_shape(Capture *capture, CapturedTable *table, Oid leaf, uint64 seq)
 						   table->state, leaf);
 	if (state->problem)
 		return NULL;
+
+	/* By the commit, this may have been undone. */
+	if (shape_changed_values(told, state))
+		capture_note(capture, table->relid)->resync = true;
 
 	if (told->shape == NULL || strcmp(told->shape, state->shape) != 0 ||
 		strcmp(told->source, state->source) != 0)
