@@ -169,6 +169,22 @@ causes("CREATE TABLE app.a (id int PRIMARY KEY); SELECT sfpipe_add_schema('P', '
 causes('BEGIN; CREATE TABLE app.b AS SELECT 1 AS id; ALTER TABLE app.b ADD PRIMARY KEY (id); COMMIT', 'STRC', 'app.b');
 causes('CREATE TABLE app.c (id int); CREATE UNLOGGED TABLE app.d (id int PRIMARY KEY); CREATE VIEW app.e AS SELECT', '');
 
+# A detach that is left pending: the partition belongs to one table at a time.
+causes('BEGIN; CREATE TABLE app.leaf (id int PRIMARY KEY); INSERT INTO app.leaf VALUES (1);
+	CREATE TABLE app.root (id int PRIMARY KEY) PARTITION BY LIST (id);
+	ALTER TABLE app.root ATTACH PARTITION app.leaf FOR VALUES IN (1, 2); COMMIT', 'STRC', 'app.root');
+my ($reader, $detacher) = map { $t->node->background_psql('postgres', on_error_stop => 0) } 1 .. 2;
+$reader->query_safe('BEGIN; SELECT FROM app.root');
+$detacher->query_until(qr/sent/, "\\echo sent\nALTER TABLE app.root DETACH PARTITION app.leaf CONCURRENTLY;\n");
+$t->wait_until('the detach to wait', sub {
+	$t->sql("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'virtualxid'") });
+$_->quit for $detacher, $reader;
+$t->sql('CREATE TABLE app.next PARTITION OF app.root FOR VALUES IN (3)');
+is(Replay::compare($t, 'P', 'app.root'), '', 'a partition that is being detached is gone');
+$t->sql('ALTER TABLE app.root DETACH PARTITION app.leaf FINALIZE; INSERT INTO app.leaf VALUES (2)');
+is(Replay::compare($t, 'P', 'app.root', 'app.leaf'), '', 'and goes on as a table of its schema');
+$seen = $t->landed('P');
+
 # A rule goes with a name, so a table that does not fit it is held back only while it has that name.
 $t->sql("CREATE TABLE app.f (id int PRIMARY KEY, secret text);
 	SELECT sfpipe_add_table('P', 'app.f', exclude_columns => '{secret}'); DROP TABLE app.f");

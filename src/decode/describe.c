@@ -9,6 +9,7 @@
 #include "access/htup_details.h"
 #include "access/relation.h"
 #include "access/tableam.h"
+#include "catalog/partition.h"
 #include "catalog/pg_inherits.h"
 #include "commands/trigger.h"
 #include "executor/spi.h"
@@ -56,6 +57,10 @@ table_source(Oid relid)
 									  get_rel_name(relid));
 }
 
+/*
+ * A partition is gone from the first commit of DETACH CONCURRENTLY on, as it is for
+ * queries.  find_all_inheritors() cannot tell that by a historic snapshot.
+ */
 List *
 table_leaf_oids(Oid relid)
 {
@@ -66,7 +71,8 @@ table_leaf_oids(Oid relid)
 		return list_make1_oid(relid);
 
 	foreach(cell, find_all_inheritors(relid, NoLock, NULL))
-		if (get_rel_relkind(lfirst_oid(cell)) != RELKIND_PARTITIONED_TABLE)
+		if (get_rel_relkind(lfirst_oid(cell)) != RELKIND_PARTITIONED_TABLE &&
+			list_member_oid(get_partition_ancestors(lfirst_oid(cell)), relid))
 			leaves = lappend_oid(leaves, lfirst_oid(cell));
 	list_sort(leaves, list_oid_cmp);
 	return leaves;
