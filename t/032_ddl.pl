@@ -185,6 +185,11 @@ $t->sql('ALTER TABLE app.root DETACH PARTITION app.leaf FINALIZE; INSERT INTO ap
 is(Replay::compare($t, 'P', 'app.root', 'app.leaf'), '', 'and goes on as a table of its schema');
 $seen = $t->landed('P');
 
+like($t->error_of("SELECT sfpipe_add_table('P', 'app.next')"), qr/is a partition of app.root, which is captured/,
+	"a partition's own rule would have no effect");
+causes("SELECT sfpipe_remove_table('P', 'app.root'); CREATE TABLE app.last PARTITION OF app.root DEFAULT;
+	INSERT INTO app.root VALUES (3), (4)", 'S');
+
 # A rule goes with a name, so a table that does not fit it is held back only while it has that name.
 $t->sql("CREATE TABLE app.f (id int PRIMARY KEY, secret text);
 	SELECT sfpipe_add_table('P', 'app.f', exclude_columns => '{secret}'); DROP TABLE app.f");

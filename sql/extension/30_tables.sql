@@ -186,14 +186,19 @@ BEGIN
 			MESSAGE = 'mirror_name is longer than 200 characters',
 			HINT = 'Snowflake names have at most 255, and some are added for the mirror''s live view.';
 	END IF;
+
+	PERFORM sfpipe.rebind_restored(p);
 	FOR ancestor IN SELECT relid FROM pg_partition_ancestors(relation) WHERE relid <> relation LOOP
 		PERFORM sfpipe.refuse('duplicate_object',
 							  format('%s is a partition of %s, which is captured', relation, ancestor),
 							  'Partitions are captured with their root.')
-		FROM sfpipe.table_rule t WHERE t.pipeline_id = p.id AND t.relation = ancestor AND NOT t.removed;
+		FROM pg_class c
+		LEFT JOIN sfpipe.table_rule t ON t.pipeline_id = p.id AND t.relation = c.oid
+		LEFT JOIN sfpipe.schema_rule s ON s.pipeline_id = p.id AND s.namespace = c.relnamespace
+		WHERE c.oid = ancestor
+		  AND coalesce(NOT t.removed, s.namespace IS NOT NULL AND NOT c.relispartition);
 	END LOOP;
 
-	PERFORM sfpipe.rebind_restored(p);
 	r.pipeline_id := p.id;
 	r.relation := relation;
 	r.removed := false;

@@ -14,6 +14,7 @@
 #include "access/table.h"
 #include "access/transam.h"
 #include "catalog/namespace.h"
+#include "catalog/partition.h"
 #include "catalog/pg_inherits.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
@@ -198,6 +199,19 @@ fetch_inherited_row(const RuleBook *book, Oid relid, RuleRow *row)
 	return found;
 }
 
+static bool
+is_part_of_removed(const RuleBook *book, Oid relid)
+{
+	ListCell *cell;
+	RuleRow row;
+
+	foreach(cell, get_rel_relispartition(relid) ? get_partition_ancestors(relid) : NIL)
+		if (fetch_row(book, book->table_rules, lfirst_oid(cell), &row) &&
+			DatumGetBool(field(&row, "removed")))
+			return true;
+	return false;
+}
+
 bool
 rule_find(const RuleBook *book, Oid relid, const Rule *previous, Oid claimant, Rule *rule)
 {
@@ -221,7 +235,8 @@ rule_find(const RuleBook *book, Oid relid, const Rule *previous, Oid claimant, R
 	else if ((OidIsValid(origin) && fetch_row(book, book->table_rules, origin, &row)) ||
 			 (!get_rel_relispartition(relid) && fetch_inherited_row(book, relid, &row)))
 		read_table_rule(&row, relid, previous, rule);
-	else if (fetch_row(book, book->schema_rules, namespace, &row))
+	else if (fetch_row(book, book->schema_rules, namespace, &row) &&
+			 !is_part_of_removed(book, relid))
 		read_common_fields(&row, rule);
 	else
 		return false;
