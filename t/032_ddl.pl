@@ -199,6 +199,19 @@ causes('ALTER TABLE app.b RENAME TO f', '');
 causes('ALTER TABLE app.f RENAME TO b', 'STRC', 'app.b');
 causes('ALTER TABLE app.a SET SCHEMA public; INSERT INTO a VALUES (1)', 'S');
 
+# Roles belong to all databases, and can be changed from any.
+$t->sql("SELECT sfpipe_drop('P'); CREATE ROLE loader IN ROLE pg_read_all_data;
+	UPDATE sfpipe.connection SET owner = 'loader'");
+$t->create_pipeline('R', 'other', %quick);
+$t->sql("UPDATE sfpipe.pipeline SET owner = 'loader'; SELECT sfpipe_start('R')");
+$t->catch_up('R');
+$t->node->safe_psql('template1', 'BEGIN; CREATE TEMP TABLE x AS SELECT 1; REVOKE pg_read_all_data FROM loader; COMMIT');
+$t->sql('INSERT INTO other VALUES (3)');
+$t->catch_up('R');
+like(state_of('other'), qr/^failed\|the pipeline's owner may not read/, 'a revocation in another database');
+$t->node->safe_psql('template1', 'GRANT pg_read_all_data TO loader');
+is(Replay::compare($t, 'R', 'other'), '', 'and a grant');
+
 # Names and values of another server encoding arrive in UTF-8.
 $t->sql("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0");
 $t->{dbname} = 'latin';

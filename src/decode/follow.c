@@ -376,6 +376,13 @@ tables_with_changed_types(Review *review, List *type_hashes, bool any_enum)
 	return tables;
 }
 
+/* A database's owner is a member of pg_database_owner. */
+bool
+follow_concerns_roles(const SharedInvalidationMessage *message)
+{
+	return message->id == AUTHOID || message->id == AUTHMEMROLEMEM || message->id == DATABASEOID;
+}
+
 /* The relations that the transaction may have changed. */
 static List *
 find_suspects(Review *review)
@@ -402,8 +409,8 @@ find_suspects(Review *review)
 			any_enum = true;
 		else if (message->id == PROCOID)
 			any_function = true;
-		else if (message->id == NAMESPACEOID || message->id == AUTHOID ||
-				 message->id == AUTHMEMROLEMEM || message->id == SHAREDINVALRELCACHE_ID)
+		else if (message->id == NAMESPACEOID || message->id == SHAREDINVALRELCACHE_ID ||
+				 follow_concerns_roles(message))
 			all_captured = true;
 	}
 	review->invalidated = sorted_set(review->invalidated);

@@ -127,6 +127,28 @@ is_commit(XLogReaderState *reader)
 		   (operation == XLOG_XACT_COMMIT || operation == XLOG_XACT_COMMIT_PREPARED);
 }
 
+/*
+ * Decoding passes over the transactions of other databases, but roles belong to all.
+ * So one that changes a role loses its database, in our copy of its commit record,
+ * and reaches the plugin as DDL without rows.
+ */
+static void
+admit_change_of_roles(XLogReaderState *reader)
+{
+	char *record = XLogRecGetData(reader);
+	xl_xact_xinfo *flags = (xl_xact_xinfo *) (record + MinSizeOfXactCommit);
+	xl_xact_parsed_commit commit;
+
+	if (!(XLogRecGetInfo(reader) & XLOG_XACT_HAS_INFO) || !(flags->xinfo & XACT_XINFO_HAS_INVALS) ||
+		!(flags->xinfo & XACT_XINFO_HAS_DBINFO))
+		return;
+
+	ParseCommitRecord(XLogRecGetInfo(reader), (xl_xact_commit *) record, &commit);
+	for (int i = 0; i < commit.nmsgs; i++)
+		if (follow_concerns_roles(&commit.msgs[i]))
+			((xl_xact_dbinfo *) (flags + 1))->dbId = InvalidOid;
+}
+
 static inline void
 note_record(Decoder *decoder, XLogReaderState *reader)
 {
@@ -140,6 +162,7 @@ note_record(Decoder *decoder, XLogReaderState *reader)
 	{
 		decoder->has_news = decoder->has_news || !decoder->is_routine(xid);
 		decoder->commit_time = ((xl_xact_commit *) XLogRecGetData(reader))->xact_time;
+		admit_change_of_roles(reader);
 	}
 	else if (XLogRecGetRmid(reader) == RM_STANDBY_ID && info == XLOG_RUNNING_XACTS)
 	{
