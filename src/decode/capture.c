@@ -231,12 +231,18 @@ capture_saw_birth(Capture *capture, Oid relid)
 	return capture->txn->xid == creator;
 }
 
-void
-capture_announce(Capture *capture, uint64 seq, const TableState *state, const TableState *before)
+const char *
+capture_new_shape(Capture *capture, const CapturedTable *table, const TableState *state)
 {
-	char *meta = state->shape;
+	const TableState *told = table ? captured_as_told(table) : NULL;
 
-	if (before && before->shape && state->last_column > before->last_column)
-		meta = shape_render(state, &capture->writer.style, before->last_column);
-	marker_write(&capture->writer, seq, 'S', state->source, InvalidOid, utf8_from_server(meta));
+	if (told == NULL || told->shape == NULL || state->last_column <= told->last_column)
+		return state->shape;
+	return shape_render(state, &capture->writer.style, table->state, told->last_column);
+}
+
+void
+capture_announce(Capture *capture, uint64 seq, const char *source, const char *shape)
+{
+	marker_write(&capture->writer, seq, 'S', source, InvalidOid, utf8_from_server(shape));
 }

@@ -115,9 +115,12 @@ extern Oid capture_rule_root(Capture *capture, Oid relid, Rule *rule);
 /* Whether the transaction being decoded created the relation. */
 extern bool capture_saw_birth(Capture *capture, Oid relid);
 
-/* Sends an S row.  Columns that "before", if any, did not have get their fills. */
-extern void capture_announce(Capture *capture, uint64 seq, const TableState *state,
-							 const TableState *before);
+/* The shape of "state", with fills for the columns that "table", if any, was not told to have. */
+extern const char *capture_new_shape(Capture *capture, const CapturedTable *table,
+									 const TableState *state);
+
+/* Sends an S row. */
+extern void capture_announce(Capture *capture, uint64 seq, const char *source, const char *shape);
 
 static inline const TableState *
 captured_as_told(const CapturedTable *table)

@@ -323,7 +323,7 @@ table_describe(const RuleBook *book, const RowStyle *style, Oid relid, const Rul
 	}
 	if (state->problem == NULL)
 	{
-		state->shape = shape_render(state, style, state->last_column);
+		state->shape = shape_render(state, style, NULL, 0);
 		shape_collect_meanings(state, RelationGetDescr(root), style);
 	}
 	RelationClose(root);

@@ -42,8 +42,7 @@ typedef struct Marker
 {
 	uint64 offset; /* from the commit's LSN to its seq */
 	Step step;
-	TableState state; /* shallow; in the transaction's memory */
-	TableState before;
+	const char *source;
 	Oid part;
 	const char *meta;
 } Marker;
@@ -74,8 +73,7 @@ add_marker(Review *review, Step step, const TableState *state, Oid part)
 
 	marker->offset = ((uint64) step << 32) + (OidIsValid(part) ? part : state->relid);
 	marker->step = step;
-	marker->state = *state;
-	marker->state.source = pstrdup(state->source);
+	marker->source = pstrdup(state->source);
 	marker->part = part;
 	review->markers = lappend(review->markers, marker);
 	return marker;
@@ -243,7 +241,8 @@ needs_new_copy(Review *review, const CapturedTable *table, const TableState *aft
 
 	/* The flat layout has no S row to carry a fill. */
 	if (capture->writer.style.layout == LAYOUT_FLAT &&
-		strcmp(after->shape, shape_render(after, &capture->writer.style, before->last_column)) != 0)
+		strcmp(after->shape,
+			   shape_render(after, &capture->writer.style, before, before->last_column)) != 0)
 		return true;
 
 	/* A copy under way has counted on the key to merge the rows that it sends twice. */
@@ -297,12 +296,8 @@ follow_table(Review *review, Oid relid)
 
 		if (copy || told == NULL || told->shape == NULL || strcmp(told->shape, after->shape) != 0 ||
 			strcmp(told->source, after->source) != 0)
-		{
-			Marker *marker = add_marker(review, STEP_SHAPE, after, InvalidOid);
-
-			if (told)
-				marker->before = *told;
-		}
+			add_marker(review, STEP_SHAPE, after, InvalidOid)->meta =
+				capture_new_shape(capture, table, after);
 		if (copy)
 			begin_copy(review, after, InvalidOid);
 	}
@@ -458,13 +453,10 @@ send_markers(Review *review)
 		Marker *marker = lfirst(cell);
 		uint64 seq = capture->commit_lsn + marker->offset;
 
-		if (marker->step == STEP_RELEASE)
-			marker->state.shape = unconstify(char *, marker->meta);
 		if (marker->step == STEP_RELEASE || marker->step == STEP_SHAPE)
-			capture_announce(capture, seq, &marker->state, &marker->before);
+			capture_announce(capture, seq, marker->source, marker->meta);
 		else
-			marker_write(&capture->writer, seq, 'T', marker->state.source, marker->part,
-						 marker->meta);
+			marker_write(&capture->writer, seq, 'T', marker->source, marker->part, marker->meta);
 	}
 }
 

@@ -156,7 +156,7 @@ refresh_shape(Capture *capture, CapturedTable *table, Oid leaf, uint64 seq)
 	if (told->shape == NULL || strcmp(told->shape, state->shape) != 0 ||
 		strcmp(told->source, state->source) != 0)
 	{
-		capture_announce(capture, seq, state, told);
+		capture_announce(capture, seq, state->source, capture_new_shape(capture, table, state));
 		table->told = table_state_keep(state, capture->transaction_context);
 		capture_note(capture, table->relid);
 	}

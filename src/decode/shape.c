@@ -46,13 +46,29 @@ underlying_type(Oid type, int32 typmod)
 	return format_type_with_typemod(base, typmod);
 }
 
-/* ADD COLUMN leaves its default with each partition, not with their root. */
+/*
+ * ADD COLUMN leaves its default with each partition, not with their root.  One that
+ * has been attached since "known" may have brought another.
+ */
+static List *
+leaves_with_fills(const TableState *known)
+{
+	List *all = table_leaf_oids(known->relid);
+	List *old = NIL;
+	ListCell *cell;
+
+	foreach(cell, all)
+		if (table_find_leaf(known, lfirst_oid(cell)))
+			old = lappend_oid(old, lfirst_oid(cell));
+	return old ? old : all;
+}
+
 static void
-append_fill(StringInfo out, const TableState *state, const RowStyle *style, const char *column)
+append_fill(StringInfo out, const TableState *known, const RowStyle *style, const char *column)
 {
 	ListCell *cell;
 
-	foreach(cell, table_leaf_oids(state->relid))
+	foreach(cell, leaves_with_fills(known))
 	{
 		Relation leaf = open_unlocked(lfirst_oid(cell));
 		TupleDesc desc = RelationGetDescr(leaf);
@@ -78,7 +94,8 @@ append_fill(StringInfo out, const TableState *state, const RowStyle *style, cons
 }
 
 char *
-shape_render(const TableState *state, const RowStyle *style, int fill_above)
+shape_render(const TableState *state, const RowStyle *style, const TableState *known,
+			 int fill_above)
 {
 	Relation root = open_unlocked(state->relid);
 	const char *separator = "";
@@ -105,8 +122,8 @@ shape_render(const TableState *state, const RowStyle *style, int fill_above)
 		}
 		if (bms_is_member(n, state->key))
 			appendStringInfoString(&out, ",\"key\":true");
-		if (n > fill_above)
-			append_fill(&out, state, style, NameStr(attribute->attname));
+		if (known && n > fill_above)
+			append_fill(&out, known, style, NameStr(attribute->attname));
 		appendStringInfoChar(&out, '}');
 	}
 	appendStringInfoChar(&out, ']');

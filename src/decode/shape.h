@@ -7,8 +7,12 @@
 
 #include "decode/describe.h"
 
-/* The "meta" of an S row, in the server's encoding.  Columns above "fill_above" get a fill. */
-extern char *shape_render(const TableState *state, const RowStyle *style, int fill_above);
+/*
+ * The "meta" of an S row, in the server's encoding.  With "known", the table as it
+ * was before the transaction, columns above "fill_above" get a fill.
+ */
+extern char *shape_render(const TableState *state, const RowStyle *style, const TableState *known,
+						  int fill_above);
 
 extern void shape_collect_meanings(TableState *state, TupleDesc desc, const RowStyle *style);
 
