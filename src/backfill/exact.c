@@ -12,6 +12,7 @@
 
 #include "access/xlog.h"
 #include "storage/procarray.h"
+#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
@@ -130,6 +131,9 @@ copy_rows(Backfill *backfill, Copy *copy, const TableState *state, Snapshot snap
 	Range rest = {.kind = RANGE_ROWS};
 	TimestampTz read_at = GetCurrentTimestamp();
 	Reach reach = {0};
+	MemoryContext outer_context = CurrentMemoryContext;
+	MemoryContext chunk_context =
+		AllocSetContextCreate(outer_context, "exact copy", ALLOCSET_DEFAULT_SIZES);
 
 	while (!reach.finished)
 	{
@@ -139,8 +143,11 @@ copy_rows(Backfill *backfill, Copy *copy, const TableState *state, Snapshot snap
 		while (!backfill_begin_chunk(backfill))
 			delivery_wait(backfill->delivery, 10);
 
+		MemoryContextReset(chunk_context);
+		MemoryContextSwitchTo(chunk_context);
 		reader = reader_open(&capture->book, &capture->writer.style, state, copy->key.leaf, true,
 							 &obstacle);
+		MemoryContextSwitchTo(outer_context);
 		if (reader == NULL)
 		{
 			if (TimestampDifferenceExceeds(read_at, GetCurrentTimestamp(), PATIENCE_MS))
