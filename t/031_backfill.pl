@@ -120,6 +120,16 @@ full_speed();
 is(Replay::compare($t, $name, 't'), '', 'unchanged TOAST values, moved keys and a new column');
 is(ops('T'), 1, 'need no second copy');
 
+# Were the backfill to queue here, a migration that goes on to alter the table would deadlock.
+$t->sql('CREATE TYPE pair AS (a int)');
+prepare('id int PRIMARY KEY, p pair DEFAULT ROW(1)', 3000, backfill_rate => '100kB');
+add();
+await_percent(1);
+$other = $t->node->background_psql('postgres');
+$other->query_safe('BEGIN; ALTER TYPE pair ADD ATTRIBUTE b int');
+ok($t->wait_for_status($name, "hint LIKE '%it is locked%'"), "a column's type is not queued for");
+$other->quit;
+
 # The server dies with an asynchronous commit that a chunk may have seen.
 prepare($keyed, 3000, backfill_rate => '200kB');
 add();

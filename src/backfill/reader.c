@@ -100,14 +100,31 @@ unlock_all(List *held)
 		UnlockRelationOid(lfirst_oid(cell), AccessShareLock);
 }
 
+/* To wait for any of these, with the table locked, could deadlock an application's DDL. */
 static bool
-try_lock_key_index(List **held, Oid leaf)
+try_lock_what_is_read(List **held, const TableState *state, Oid leaf)
 {
 	Relation rel = table_open(leaf, NoLock);
 	KeyIndex *key = key_index_find(rel);
+	Oid toast = rel->rd_rel->reltoastrelid;
+	List *others = key ? list_make1_oid(key->oid) : NIL;
+	ListCell *cell;
 
 	table_close(rel, NoLock);
-	return key == NULL || try_lock(held, key->oid);
+	if (OidIsValid(toast))
+	{
+		if (!try_lock(held, toast))
+			return false;
+		rel = table_open(toast, NoLock);
+		others = list_concat(others, RelationGetIndexList(rel));
+		table_close(rel, NoLock);
+	}
+
+	/* The dependencies are types too, which take no lock. */
+	foreach(cell, list_concat(others, state->dependencies))
+		if (get_rel_name(lfirst_oid(cell)) != NULL && !try_lock(held, lfirst_oid(cell)))
+			return false;
+	return true;
 }
 
 Reader *
@@ -122,7 +139,7 @@ reader_open(const RuleBook *book, const RowStyle *style, const TableState *state
 	*obstacle = try_lock(&held, state->relid) && try_lock(&held, leaf)
 					? find_difference(book, style, state, leaf)
 					: locked;
-	if (*obstacle == NULL && !try_lock_key_index(&held, leaf))
+	if (*obstacle == NULL && !try_lock_what_is_read(&held, state, leaf))
 		*obstacle = locked;
 	if (*obstacle)
 	{
