@@ -150,6 +150,14 @@ $t->sql('UPDATE t SET twin = 1 WHERE id % 100 = 0');
 full_speed();
 is(Replay::compare($t, $name, 't'), '', 'twins in a table without a key');
 
+prepare('id int', 3000, backfill_rate => '100kB');
+$t->sql('DELETE FROM t WHERE id < 50; VACUUM ANALYZE t');
+add('insert_only => true');
+await_percent(10);
+$t->sql('UPDATE t SET id = id WHERE id BETWEEN 2500 AND 2510');
+full_speed();
+is(Replay::compare($t, $name, 't'), '', 'insert_only: rows that an update moves to a block already read');
+
 for my $key ('PRIMARY KEY', '')
 {
 	prepare("id int $key", 30000, backfill_workers => 3, batch_bytes => '100kB', channels => 3);

@@ -282,18 +282,21 @@ tell_backfill(Capture *capture, Route *route, ReorderBufferChange *change)
 {
 	Copy *copy;
 	bool by_block;
+	bool insert_only;
 
 	if (capture->owed == NULL || owed_is_empty(capture->owed) ||
 		(copy = owed_find(capture->owed, route->table->relid, route->relid)) == NULL)
 		return;
 
 	/* Without an ordered key, the copy goes by block, and rows that move can slip past it. */
-	by_block = captured_as_told(route->table)->key == NULL || route->codec->key == NULL ||
-			   !route->codec->key->ordered;
+	insert_only = route->table->state->rule.insert_only;
+	by_block = route->codec->key == NULL || !route->codec->key->ordered ||
+			   (captured_as_told(route->table)->key == NULL && !insert_only);
 	owed_note_change(capture->owed, copy, capture->commit_lsn, capture->txn->xid,
 					 change->txn ? change->txn->xid : capture->txn->xid,
-					 by_block && (change->action == REORDER_BUFFER_CHANGE_UPDATE ||
-								  change->action == REORDER_BUFFER_CHANGE_DELETE));
+					 by_block &&
+						 (change->action == REORDER_BUFFER_CHANGE_UPDATE ||
+						  (change->action == REORDER_BUFFER_CHANGE_DELETE && !insert_only)));
 }
 
 static inline void
@@ -309,14 +312,15 @@ send_change(Capture *capture, Route *route, Relation rel, ReorderBufferChange *c
 		if (passes(codec, deform(&codec->new_row, rel, change_new_tuple(change))))
 			send_row(capture, route, seq + PLACE_ROW, 'I', NULL, &codec->new_row);
 	}
-	else if (route->table->state->rule.insert_only)
-		return;
-	else if (change->action == REORDER_BUFFER_CHANGE_UPDATE)
-		send_update(capture, route, rel, change, seq);
-	else if (change_old_tuple(change) == NULL)
-		capture_note(capture, route->relid)->missed = true;
-	else if (passes(codec, deform_old(codec, rel, change_old_tuple(change))))
-		send_row(capture, route, seq + PLACE_ROW, 'D', &codec->old_row, NULL);
+	else if (!route->table->state->rule.insert_only)
+	{
+		if (change->action == REORDER_BUFFER_CHANGE_UPDATE)
+			send_update(capture, route, rel, change, seq);
+		else if (change_old_tuple(change) == NULL)
+			capture_note(capture, route->relid)->missed = true;
+		else if (passes(codec, deform_old(codec, rel, change_old_tuple(change))))
+			send_row(capture, route, seq + PLACE_ROW, 'D', &codec->old_row, NULL);
+	}
 
 	tell_backfill(capture, route, change);
 }
