@@ -202,6 +202,16 @@ causes('ALTER TABLE app.b RENAME TO f', '');
 causes('ALTER TABLE app.f RENAME TO b', 'STRC', 'app.b');
 causes('ALTER TABLE app.a SET SCHEMA public; INSERT INTO a VALUES (1)', 'S');
 
+$t->create_pipe('F', 'FLAT', 'id NUMBER, big VARCHAR');
+$t->define_pipeline('F', 'entering', %quick, layout => 'flat');
+$t->sql("SELECT sfpipe_start('F')");
+$t->catch_up('F');
+$t->sql('UPDATE entering SET id = 2');
+$t->catch_up('F');
+is(join(' ', map { $_->{_sfpipe_op} . length($_->{big} // '') } $t->landed('F')),
+	'T0 R3000 D0 I0 R3000', 'in the flat layout, TOASTed values follow a row to its new key');
+$t->sql("SELECT sfpipe_drop('F')");
+
 # Roles belong to all databases, and can be changed from any.
 $t->sql("SELECT sfpipe_drop('P'); CREATE ROLE loader IN ROLE pg_read_all_data;
 	UPDATE sfpipe.connection SET owner = 'loader'");

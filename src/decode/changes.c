@@ -214,7 +214,7 @@ key_changed(Codec *codec, TupleDesc desc)
 
 /* The row has moved to a key where the reader may have no values to keep: read it again. */
 static void
-owe_moved_row(Capture *capture, Route *route, TupleDesc desc, bool was_sent)
+owe_moved_row(Capture *capture, Route *route, TupleDesc desc, bool has_old_row)
 {
 	Codec *codec = route->codec;
 	Copy *copy;
@@ -223,7 +223,7 @@ owe_moved_row(Capture *capture, Route *route, TupleDesc desc, bool was_sent)
 		return;
 
 	copy = owed_find(capture->owed, route->table->relid, route->relid);
-	if (was_sent &&
+	if (has_old_row &&
 		(copy == NULL ||
 		 !copy_may_lack(copy, key_pack(codec->key, desc, &codec->old_row), capture->commit_lsn)))
 		return;
@@ -273,8 +273,10 @@ send_update(Capture *capture, Route *route, Relation rel, ReorderBufferChange *c
 		send_row(capture, route, seq + PLACE_ROW, 'U', moved || !old_row->key_only ? old_row : NULL,
 				 new_row);
 
+	/* In the flat layout, the D has taken the old values with it. */
 	if (incomplete && moved)
-		owe_moved_row(capture, route, desc, was_sent);
+		owe_moved_row(capture, route, desc,
+					  was_sent && capture->writer.style.layout != LAYOUT_FLAT);
 }
 
 static inline void
