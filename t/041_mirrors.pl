@@ -139,6 +139,24 @@ is(mirror('SALES', 'id, state, _sfpipe_deleted'), $marked, 'also through a resyn
 change(q{SELECT sfpipe_set('P', 'soft_delete', 'off'); UPDATE sales SET note = 1});
 is(mirror('SALES', 'id'), "1\n3", 'until it is turned off');
 
+sub state_of
+{
+	my ($source) = @_;
+	return $t->snowflake("SELECT state FROM ANALYTICS.APP._SFPIPE_P_TABLES WHERE source = '$source'");
+}
+
+change(q{SELECT sfpipe_remove_table('P', 'other.orders')});
+is(state_of('other.orders') . mirror('OTHER_ORDERS'), 'removed7', 'a removed table\'s mirror is kept, and marked');
+change(q{INSERT INTO other.orders VALUES (9); SELECT sfpipe_add_table('P', 'other.orders')});
+is(state_of('other.orders') . mirror('OTHER_ORDERS'), "current7\n9", 'until the table is back');
+
+change(q{CREATE TABLE other.next (id int PRIMARY KEY); SELECT sfpipe_add_table('P', 'other.next')});
+change(q{BEGIN; ALTER TABLE other.orders RENAME TO former; ALTER TABLE other.next RENAME TO orders;
+	INSERT INTO other.orders VALUES (1); SELECT sfpipe_remove_table('P', 'other.former'); COMMIT;
+	INSERT INTO other.orders VALUES (2)});
+is($t->sql(q{SELECT ok, mirror_rows FROM sfpipe_verify('P', 'other.orders')}),
+	't|2', 'it does not take its old name back from its successor');
+
 # Trouble in Snowflake shows with its cure, and holds up nothing but the mirrors.
 sub trouble
 {

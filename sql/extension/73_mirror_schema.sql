@@ -12,6 +12,7 @@
 --	next_shape		the last S row that "columns" reflects
 --	shape			the last S row that has been applied
 --	state			current, backfilling, resyncing or dropped
+--	left_behind		"failed" or "removed", while its table is not captured
 --	filled			it has been complete, so that a copy must go to a table on the "side"
 --	soft			it has _SFPIPE_DELETED; the columns that stand behind that are "after_mark"
 --	stale_view		its _LIVE view is yet to be replaced
@@ -95,6 +96,11 @@ RETURN (SELECT coalesce(jsonb_object_agg(id, entry), '{}') FROM unnest(ids, entr
 -- Takes an entry or an S row.
 CREATE FUNCTION sfpipe.table_identity(item jsonb) RETURNS text LANGUAGE sql IMMUTABLE
 RETURN (item ->> 'epoch') || '_' || coalesce(item ->> 'table_id', item #>> '{meta,table_id}');
+
+-- Why an S row is its table's last, if it is.  Its source may be another table's by then.
+CREATE FUNCTION sfpipe.end_of_capture(marker jsonb) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN (SELECT cause FROM unnest('{dropped,failed,removed}'::text[]) cause
+	WHERE marker -> 'meta' ? cause);
 
 -- A table's entry, if it has one yet, after an S row.
 CREATE FUNCTION sfpipe.reshape(mirror jsonb, marker jsonb) RETURNS jsonb
@@ -367,12 +373,11 @@ BEGIN
 		CONTINUE WHEN marker ->> 'op' <> 'S';
 
 		own := array_position(identities, sfpipe.table_identity(marker));
-		IF marker @> '{"meta": {"dropped": true}}' THEN
-			CONTINUE WHEN own IS NULL;
+		IF own IS NOT NULL AND sfpipe.end_of_capture(marker) = 'dropped' THEN
 			entries[own] := entries[own] || '{"source": null, "dropped": true, "stale_view": true}';
 			sources[own] := NULL;
-			CONTINUE;
 		END IF;
+		CONTINUE WHEN sfpipe.end_of_capture(marker) IS NOT NULL;
 
 		-- In a new epoch, a table is known by its name alone.
 		IF own IS NULL AND entries[namesake] -> 'epoch' < marker -> 'epoch' THEN

@@ -57,12 +57,16 @@ LANGUAGE plpgsql IMMUTABLE AS $$
 DECLARE
 	whole boolean := marker @> '{"op": "T", "part": null}';
 	copy boolean := marker @> '{"meta": {"copy": true}}';
+	ending text := sfpipe.end_of_capture(marker);
 BEGIN
 	statements := sfpipe.segment_statements(m, mirror, marker ->> 'pos');
 	mirror := mirror || jsonb_build_object('reached', marker -> 'pos');
 	IF marker ->> 'op' = 'S' THEN
-		IF marker @> '{"meta": {"dropped": true}}' THEN
+		mirror := mirror - 'left_behind';
+		IF ending = 'dropped' THEN
 			mirror := mirror - 'shape' || '{"state": "dropped"}';
+		ELSIF ending IS NOT NULL THEN
+			mirror := mirror || jsonb_build_object('left_behind', ending);
 		ELSE
 			mirror := mirror
 				|| jsonb_build_object('shape',
@@ -141,7 +145,7 @@ BEGIN
 		CONTINUE WHEN own IS NULL;
 
 		-- From here on, rows under this name are another table's.
-		IF holder <> own AND NOT marker @> '{"meta": {"dropped": true}}' THEN
+		IF holder <> own AND sfpipe.end_of_capture(marker) IS NULL THEN
 			statements := statements
 				|| sfpipe.segment_statements(m, entries[holder], marker ->> 'pos');
 			entries[holder] := entries[holder] #- '{shape,source}';

@@ -45,8 +45,8 @@ RETURN ARRAY['ALTER SESSION SET TRANSACTION_ABORT_ON_ERROR = TRUE', 'BEGIN TRANS
 			|| E' (id, source, mirror, state, entry) VALUES\n  '
 			|| string_agg(format('(%s, %s, %s, %s, %s)', sfpipe.sf_literal(key),
 				sfpipe.sf_literal(a.value ->> 'source'), sfpipe.sf_literal(a.value ->> 'name'),
-				sfpipe.sf_literal(
-					CASE WHEN a.value ? 'stale_view' THEN 'altering' ELSE a.value ->> 'state' END),
+				sfpipe.sf_literal(CASE WHEN a.value ? 'stale_view' THEN 'altering'
+					ELSE coalesce(a.value ->> 'left_behind', a.value ->> 'state') END),
 				sfpipe.sf_literal(a.value::text)), E',\n  ') FILTER (WHERE a.value IS NOT NULL),
 		'COMMIT']
 	FROM jsonb_each(before -> 'mirrors') b FULL JOIN jsonb_each(m -> 'mirrors') a USING (key)
