@@ -97,10 +97,11 @@ causes('DROP TABLE t; CREATE TABLE t (id int PRIMARY KEY, secret text)', 'SSTC',
 # A table that cannot go on is flagged, the others continue, and its cure copies it again.
 causes("CREATE TABLE other (id int PRIMARY KEY); SELECT sfpipe_add_table('P', 'other')", 'STC');
 causes('ALTER TABLE t DROP CONSTRAINT t_pkey; INSERT INTO t VALUES (1); UPDATE t SET id = 2;
-	INSERT INTO other VALUES (1)', 'I', 'other');
+	INSERT INTO other VALUES (1)', 'SI', 'other');
 like(state_of('t'), qr/^failed\|it has no usable replica identity\|Give it/, 'with the reason and the cure');
+ok(($t->landed('P'))[-2]{meta}{failed}, 'the log says that it failed');
 causes('ALTER TABLE t ADD PRIMARY KEY (id)', 'STRC', 't');
-causes('ALTER TABLE t SET UNLOGGED', '');
+causes('ALTER TABLE t SET UNLOGGED', 'S');
 like(state_of('t'), qr/^failed\|it is unlogged/, 'likewise when it is no longer logged');
 causes('ALTER TABLE t SET LOGGED', 'STRC', 't');
 
@@ -128,10 +129,10 @@ my $function = "CREATE FUNCTION wanted(int) RETURNS boolean IMMUTABLE LANGUAGE s
 my $choose = "SELECT sfpipe_add_table('P', 'picky', row_filter => 'wanted((p).c)')";
 causes("$function; CREATE TABLE picky (id int PRIMARY KEY, p pair); ALTER TABLE picky REPLICA IDENTITY FULL;
 	$choose", 'STC');
-causes("DROP FUNCTION wanted; $function; INSERT INTO picky VALUES (1); INSERT INTO other VALUES (2)", 'I', 'other');
+causes("DROP FUNCTION wanted; $function; INSERT INTO picky VALUES (1); INSERT INTO other VALUES (2)", 'SI', 'other');
 like(state_of('picky'), qr/^failed\|a function or field .* was dropped\|Choose/, 'a new function is not the old one');
 causes($choose, 'STRC', 'picky');
-causes('ALTER TYPE pair DROP ATTRIBUTE c', '');
+causes('ALTER TYPE pair DROP ATTRIBUTE c', 'S');
 like(state_of('picky'), qr/^failed\|a function or field/, 'and a dropped field is not a null');
 causes('DROP TABLE picky', 'S');
 
@@ -162,7 +163,7 @@ causes(@$_, 'parted') for (
 	[ 'ALTER TABLE parted DETACH PARTITION p1 CONCURRENTLY', 't' ],
 	[ 'DROP TABLE p2', 't' ],
 	[ 'TRUNCATE parted', 'T' ]);
-causes('ALTER TABLE p0 REPLICA IDENTITY NOTHING', '');
+causes('ALTER TABLE p0 REPLICA IDENTITY NOTHING', 'S');
 like(state_of('parted'), qr/its partition public.p0 has no usable/, 'each partition needs an identity');
 causes("ALTER TABLE p0 REPLICA IDENTITY DEFAULT", 'STC', 'parted');
 causes("INSERT INTO parted VALUES (3); SELECT sfpipe_add_table('P', 'parted', keep_history => true)", 'ISTRC');
@@ -198,7 +199,7 @@ $t->sql("CREATE TABLE app.f (id int PRIMARY KEY, secret text);
 	SELECT sfpipe_add_table('P', 'app.f', exclude_columns => '{secret}'); DROP TABLE app.f");
 $t->catch_up('P');
 $seen = $t->landed('P');
-causes('ALTER TABLE app.b RENAME TO f', '');
+causes('ALTER TABLE app.b RENAME TO f', 'S');
 causes('ALTER TABLE app.f RENAME TO b', 'STRC', 'app.b');
 causes('ALTER TABLE app.a SET SCHEMA public; INSERT INTO a VALUES (1)', 'S');
 

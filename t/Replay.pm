@@ -76,6 +76,7 @@ sub reshape
 	my $meta = $row->{meta};
 	my $table = $self->{tables}{ $meta->{table_id} } //= { rows => {} };
 
+	return if $meta->{failed};
 	if ($meta->{dropped} || $meta->{removed})
 	{
 		delete $self->{tables}{ $meta->{table_id} };

@@ -102,15 +102,19 @@ begin_copy(Review *review, const TableState *state, Oid part)
 		owed_begin(capture->owed, state->relid, state->leaves[i].relid, capture->commit_lsn);
 }
 
+/* Tells readers why no more rows will come. */
+static void
+announce_end(Review *review, const TableState *told, const char *cause)
+{
+	if (told->shape)
+		add_marker(review, STEP_RELEASE, told, InvalidOid)->meta =
+			psprintf("%.*s,\"%s\":true}", (int) strlen(told->shape) - 1, told->shape, cause);
+}
+
 static void
 release_table(Review *review, CapturedTable *table, bool gone)
 {
-	const TableState *told = captured_as_told(table);
-
-	if (told->shape)
-		add_marker(review, STEP_RELEASE, told, InvalidOid)->meta =
-			psprintf("%.*s,\"%s\":true}", (int) strlen(told->shape) - 1, told->shape,
-					 gone ? "dropped" : "removed");
+	announce_end(review, captured_as_told(table), gone ? "dropped" : "removed");
 	cancel_copy(review, table->relid, InvalidOid);
 	capture_release(review->capture, table, !gone);
 }
@@ -289,7 +293,11 @@ follow_table(Review *review, Oid relid)
 	after = table_describe(&capture->book, &capture->writer.style, relid, &rule, NULL, InvalidOid);
 
 	if (after->problem)
+	{
+		if (told && told->problem == NULL)
+			announce_end(review, told, "failed");
 		suspend(review, after, told);
+	}
 	else
 	{
 		bool copy = before ? needs_new_copy(review, table, after) : needs_first_copy(review, after);
