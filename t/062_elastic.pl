@@ -86,6 +86,19 @@ is( $t->snowflake("SELECT COUNT(*) FROM (SELECT * FROM ANALYTICS.RAW.E_LOG
 		QUALIFY ROW_NUMBER() OVER (PARTITION BY epoch, lsn, seq, committed_at ORDER BY seq) = 1) WHERE op = 'I'"),
 	$next - 501, 'the documented query removes the duplicates');
 
+$t->sql("SELECT sfpipe_set('E', 'max_in_flight', '1')");
+$t->wait_until('one in flight', sub { $t->sql('SELECT channels FROM sfpipe.progress') == 1 });
+$t->sql("SELECT sfpipe_stop('E')");
+$t->settings(latency => 0.2);
+insert(2000) for 1 .. 20;
+$t->sql("SELECT sfpipe_start('E')");
+$t->wait_for_state('E', 'streaming');
+$t->sql("SELECT sfpipe_set('E', 'max_in_flight', '16')");
+$t->wait_until('more in flight', sub { $t->sql('SELECT channels FROM sfpipe.progress') == 16 });
+cmp_ok($t->snowflake('SELECT MAX(new:id::int) FROM ANALYTICS.RAW.E_LOG'), '<', $next - 10000,
+	'max_in_flight can be raised in the middle of a backlog');
+is(ids(grep { $_->{op} eq 'I' } all_landed()), join(',', 501 .. $next - 1), 'and no row is lost by it');
+
 $t->snowflake('DROP PIPE IF EXISTS ANALYTICS.RAW.E');
 insert(1);
 ok($t->wait_for_state('E', 'failed'), 'a pipe that has gone is not made again');

@@ -103,6 +103,17 @@ ledger_low_water(Ledger *ledger, XLogRecPtr frontier)
 }
 
 bool
+ledger_has_replayed(const Ledger *ledger, const History *history, XLogRecPtr decoded_end)
+{
+	Position end = {history->epoch, decoded_end, 0};
+
+	for (int i = 0; i < ledger->nlanes; i++)
+		if (position_cmp(&ledger->lanes[i].committed, &end) >= 0)
+			return false;
+	return decoded_end > history->resume_lsn;
+}
+
+bool
 ledger_next_position(const Ledger *ledger, const History *history, XLogRecPtr decoded_end,
 					 Position *position)
 {

@@ -106,6 +106,10 @@ extern const Span *ledger_oldest(Ledger *ledger);
 /* Every row with a lower lsn has landed.  No row below "frontier" is yet to be decoded. */
 extern XLogRecPtr ledger_low_water(Ledger *ledger, XLogRecPtr frontier);
 
+/* Has decoding passed the recorded mark, and every row that a token says to skip? */
+extern bool ledger_has_replayed(const Ledger *ledger, const History *history,
+								XLogRecPtr decoded_end);
+
 /* The position for a row that comes from no WAL record; false if there is none yet. */
 extern bool ledger_next_position(const Ledger *ledger, const History *history,
 								 XLogRecPtr decoded_end, Position *position);

@@ -103,9 +103,9 @@ static void
 change_channel_count(Stream *stream)
 {
 	Delivery *delivery = stream->delivery;
-	Position position;
+	History history = {stream->progress->epoch, stream->progress->resume_lsn};
 
-	if (!delivery_next_position(delivery, stream->decoder->end, &position))
+	if (!ledger_has_replayed(delivery->ledger, &history, stream->decoder->end))
 		return;
 	while (ledger_oldest(delivery->ledger) != NULL)
 	{
