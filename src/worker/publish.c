@@ -24,7 +24,7 @@ static const struct
 	 "Snowflake asks us to slow down: lower max_channel_rate or max_channel_requests."},
 	{"commits", "Snowflake commits more slowly than we append: raise max_in_flight."},
 	{"network",
-	 "Appends wait for their replies: raise the option \"channels\", or with at_least_once delivery, max_in_flight."},
+	 "Requests wait for their replies: raise the option \"channels\"; or with at_least_once delivery, max_in_flight; or with files, batch_bytes."},
 	{"standby", "A standby in synchronized_standby_slots is behind, or away."},
 };
 
