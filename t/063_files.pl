@@ -59,6 +59,9 @@ my $access = "SELECT sfpipe_set_bucket_access('default', 'writer', '%s', endpoin
 like($t->error_of(sprintf "SET ROLE plain; $access", 'bucket-secret'), qr/only a superuser/, 'an endpoint needs a superuser');
 like($t->error_of("SET ROLE plain; SELECT sfpipe_set_bucket_access('default', 'k', 's', 'elb')"),
 	qr/not a region/, 'nor can a region choose the host');
+$t->sql("SELECT sfpipe_set_bucket_access('default', 'k', 's', 'eu-west-1')");
+$t->sql("SELECT sfpipe_set_bucket_access('default', 'k2', 's2')");
+is($t->sql('SELECT s3_region FROM sfpipe.connection'), 'eu-west-1', 'a new key keeps the region');
 $t->wait_until('the bucket', sub { $bucket->is_ready });
 $t->sql(sprintf $access, 'wrong-secret');
 like(check('bucket'), qr/^f.*HTTP 403/, 'the server checks the signature');

@@ -3,12 +3,13 @@
 
 /* log_min_error_statement keeps a failed call, and its secrets, out of the log. */
 CREATE FUNCTION sfpipe_set_bucket_access(connection text, key_id text, secret_key text,
-										 region text = 'us-east-1', endpoint text = NULL)
+										 region text = NULL, endpoint text = NULL)
 RETURNS void LANGUAGE plpgsql SET log_min_error_statement = panic AS $$
 #variable_conflict use_variable
 DECLARE
 	c sfpipe.connection := sfpipe.find_connection(connection);
 BEGIN
+	region := lower(btrim(coalesce(region, c.s3_region, 'us-east-1')));
 	endpoint := rtrim(lower(btrim(endpoint)), '/');
 	IF endpoint <> '' AND NOT (SELECT rolsuper FROM pg_roles WHERE oid = sfpipe.caller()) THEN
 		RAISE insufficient_privilege USING
