@@ -238,25 +238,37 @@ class Suite:
 
     def overhead(self) -> None:
         """what pgbench loses to a pipeline, and to pg_recvlogical"""
-        rig, duration = self.rig, f"-T{self._scaled(8)}"
+        rig, duration = self.rig, f"-T{self._scaled(4)}"
         self._prepare_pgbench()
         rig.sql(f"CREATE PUBLICATION bench FOR TABLE {PGBENCH_TABLES}")
         self._pgbench(duration)  # warms up
-        our_losses, their_losses = [], []
-        for _ in range(self.repeats):
+
+        def alone() -> float:
+            return self._pgbench(duration)
+
+        def with_pipeline() -> float:
             name = rig.start(rig.define_pipeline(PGBENCH_TABLES))
-            with_us = self._pgbench(duration)
+            throughput = alone()
             rig.drop(name)
-            alone = self._pgbench(duration)
+            return throughput
+
+        def with_recvlogical() -> float:
             slot = rig.create_slot("pgoutput")
             with rig.recvlogical(slot) as client:
-                with_them = self._pgbench(duration)
+                throughput = alone()
                 if client.poll() is not None:
                     raise Failure("pg_recvlogical ended early")
                 client.terminate()
             rig.drop_slot(slot)
-            our_losses.append(100 * (1 - with_us / alone))
-            their_losses.append(100 * (1 - with_them / alone))
+            return throughput
+
+        turns = [with_pipeline, alone, with_recvlogical]
+        our_losses, their_losses = [], []
+        for _ in range(self.repeats * 2 * len(turns)):
+            measured = {turn: turn() for turn in turns}
+            our_losses.append(100 * (1 - measured[with_pipeline] / measured[alone]))
+            their_losses.append(100 * (1 - measured[with_recvlogical] / measured[alone]))
+            turns.append(turns.pop(0))  # throughput drifts, which must favour nobody
         ours, theirs = statistics.median(our_losses), statistics.median(their_losses)
         self.report.figure("pgbench: throughput lost to pg_recvlogical with pgoutput", theirs, "%")
         self.report.figure(
