@@ -145,6 +145,11 @@ sub use_database
 
 use_database('types');
 my %types = %builtin;
+if ($t->error_of("SELECT '<a/>'::xml") =~ /unsupported XML feature/)
+{
+	note 'without xml: this server was built without libxml';
+	delete $types{xml};
+}
 for my $extension (sort keys %by_extension)
 {
 	next if !$t->sql("SELECT 1 FROM pg_available_extensions WHERE name = '$extension'");
