@@ -95,6 +95,29 @@ backfill_create(Decoder *decoder, Delivery *delivery)
 	return backfill;
 }
 
+static Range *
+first_unsent(Copy *copy)
+{
+	dlist_iter iter;
+
+	dlist_foreach(iter, &copy->ranges)
+	{
+		Range *range = dlist_container(Range, node, iter.cur);
+
+		if (!range->sent)
+			return range;
+	}
+	return NULL;
+}
+
+static bool
+closing_row_follows(Owed *owed, const Copy *copy)
+{
+	Copy *table = owed_find(owed, copy->key.table, InvalidOid);
+
+	return table && first_unsent(table) != NULL;
+}
+
 bool
 backfill_tidy(Backfill *backfill, XLogRecPtr low_water)
 {
@@ -112,8 +135,14 @@ backfill_tidy(Backfill *backfill, XLogRecPtr low_water)
 		{
 			Range *range = dlist_container(Range, node, ranges.cur);
 
-			if (has_landed(backfill, range) && backfill->decoder->end >= range->read_lsn)
+			if (!has_landed(backfill, range) || backfill->decoder->end < range->read_lsn)
+				continue;
+
+			/* Mirrors stop at the recorded mark, which a slower channel may hold below it. */
+			if (range->last.lsn < resume_lsn || closing_row_follows(backfill->owed, copy))
 				copy_remove_range(copy, range);
+			else
+				wants_record |= low_water > range->last.lsn;
 		}
 
 		/* Until no replay can reach its T row, it must be there to say that it was seen to. */
@@ -131,21 +160,6 @@ backfill_tidy(Backfill *backfill, XLogRecPtr low_water)
 		}
 	}
 	return wants_record;
-}
-
-static Range *
-first_unsent(Copy *copy)
-{
-	dlist_iter iter;
-
-	dlist_foreach(iter, &copy->ranges)
-	{
-		Range *range = dlist_container(Range, node, iter.cur);
-
-		if (!range->sent)
-			return range;
-	}
-	return NULL;
 }
 
 /*
