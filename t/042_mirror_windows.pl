@@ -67,12 +67,18 @@ sub settle
 	return;
 }
 
+sub has_failed { return scalar @{ $t->control('statement_errors') }; }
+
+# However slow the machine, the first disturbance strikes.
 sub disturb
 {
 	my $statement = pick('MERGE INTO \S+"SPLIT"', '^COMMIT', 'ADD COLUMN', 'RENAME', 'step = 3');
-	$t->settings(fail_matching => $statement);
+	$t->settings(fail_matching => has_failed() ? $statement : '^COMMIT');
 	$t->fault(pick(qw(lose_reply error_after garbage)), on => 'statement', skip => int rand 3);
-	$t->sql(q{SELECT sfpipe_wait('HARD', '300 ms'), sfpipe_wait('SOFT', '300 ms')});
+	$t->wait_until('a request to fail halfway', sub {
+		$t->sql(q{SELECT sfpipe_wait('HARD', '300 ms'), sfpipe_wait('SOFT', '300 ms')});
+		has_failed();
+	});
 	return $t->settings(fail_matching => '');
 }
 
@@ -120,7 +126,6 @@ for my $window (1 .. $ENV{SFPIPE_WINDOWS} // 8)
 
 ok((grep { /"unchanged"/ && /"old"/ } map { $_->[1] } $t->landed_lines('HARD')),
 	'some changes of key left TOAST values out');
-ok(scalar @{ $t->control('statement_errors') }, 'and some requests failed halfway');
 is($t->sql(qq{SELECT bool_and(ok) FROM sfpipe_verify('$_')}), 't', "$_ verifies") for qw(HARD SOFT);
 
 done_testing();
