@@ -223,6 +223,15 @@ copy_reset(PendingCopies *pending, Copy *copy, XLogRecPtr since)
 	move_horizon(pending, copy, since);
 }
 
+void
+copy_set_order(PendingCopies *pending, Copy *copy, const char *order)
+{
+	if (copy->order)
+		pfree(copy->order);
+	copy->order = MemoryContextStrdup(pending->context, order);
+	copy->dirty = true;
+}
+
 /*
  * Fixes the order that the copy reads in.  Ranges in another order mean nothing, so if it
  * had one, it has to start over.  Returns whether it can go on.
@@ -231,10 +240,7 @@ bool
 copy_takes_order(PendingCopies *pending, Copy *copy, const char *order)
 {
 	if (copy->order == NULL)
-	{
-		copy->order = MemoryContextStrdup(pending->context, order);
-		copy->dirty = true;
-	}
+		copy_set_order(pending, copy, order);
 	if (strcmp(copy->order, order) != 0)
 	{
 		copy->starts_over = copy->dirty = true;

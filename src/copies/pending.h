@@ -20,6 +20,7 @@ typedef enum RangeKind
 {
 	RANGE_ROWS = 'a',	 /* rows that the stream has not sent whole */
 	RANGE_TOASTED = 't', /* of those, only updated rows with TOASTed values */
+	RANGE_NEWER = 'n',	 /* the rows that a cutoff leaves for last; see upstream/cutoff.c */
 	RANGE_KEY = 'k',	 /* the row with the key "upto" */
 	RANGE_REPAIR = 'r',	 /* the same, or a D row if there is none */
 	RANGE_OPENING = 'o', /* if it is lost, the copy must start over */
@@ -109,6 +110,7 @@ typedef struct Copy
 	TransactionId first_newer_xid;
 	TimestampTz not_before;
 	int64 batch_rows;
+	bool needs_one_snapshot; /* its rows change, so a cutoff is of no use */
 } Copy;
 
 #define BLOCK_ORDER "blocks"
@@ -166,6 +168,7 @@ extern Range *copy_add_range(PendingCopies *pending, Copy *copy, RangeKind kind,
 extern Range *copy_first_unsent(Copy *copy);
 extern void copy_remove_range(Copy *copy, Range *range);
 extern void copy_reset(PendingCopies *pending, Copy *copy, XLogRecPtr since);
+extern void copy_set_order(PendingCopies *pending, Copy *copy, const char *order);
 extern bool copy_takes_order(PendingCopies *pending, Copy *copy, const char *order);
 extern bytea *pending_keep_key(PendingCopies *pending, const bytea *key);
 

@@ -297,7 +297,8 @@ upstream_preview(const Pipeline *pipeline, const TableState *state, Oid leaf, Ch
 		MemoryContext old_context = MemoryContextSwitchTo(batch_context);
 
 		fetch_request(fetch, &range,
-					  codec->filter ? PREVIEW_BATCH_ROWS : chunk->max_rows - chunk->encoded.rows);
+					  codec->filter ? PREVIEW_BATCH_ROWS : chunk->max_rows - chunk->encoded.rows,
+					  MaxBlockNumber);
 		await_batch(fetch);
 		for (; !chunk_is_full(chunk) && fetch_has_row(fetch) && (row = fetch_read_row(fetch));
 			 fetch_take_row(fetch))

@@ -1,17 +1,18 @@
 /*
  * copy.c
- *		The backfill of an upstream's tables.
+ *		The backfill of an upstream's tables: choosing a leaf, and asking for its batches.
  *
- * docs/upstream-protocol.md has the argument.  A row's xmin is of no use here: pgoutput names no
+ * docs/upstream-protocol.md has the argument.  The local rule is of no use here: pgoutput names no
  * subtransaction, and SQL does not show whether an xmin is frozen.  So there are two other ways.
  *
  * With a key, a second copy of a row does no harm, and every row is sent.  Each batch has its own
  * snapshot, which must see all commits that were streamed before it was asked for.  The stream goes
  * on meanwhile, and a row that it changes is left out of the batch.
  *
- * Without a key, each row must come once.  All batches share one snapshot, and the stream sends
- * nothing of the leaf: changes that the snapshot does not see go to a spool, which the copy sends
- * after its last batch.  Such a copy starts over if it is interrupted.
+ * Without a key, each row must come once, and the stream sends nothing of the leaf.  The batches
+ * share one snapshot, and changes that it does not see go to a spool, which the copy sends after
+ *its last batch.  That starts over if it is interrupted.  So of a large leaf, it is left only the
+ *newer rows: see cutoff.c.
  *
  * Neither reads before all transactions have ended that were running when it began.  Those may have
  * changed the leaf before it was published, or have been streamed without being visible.
@@ -20,70 +21,24 @@
 
 #include "compat.h"
 
-#include "access/xlog_internal.h"
-#include "common/hashfn.h"
+#include "upstream/copier.h"
 #include "utils/builtins.h"
-#include "utils/datum.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
 #include "base/error_note.h"
 #include "copies/tid_copy.h"
-#include "decode/row_change.h"
-#include "upstream/spool.h"
-#include "upstream/state.h"
-
-#define SNAPSHOT_ORDER "snapshot"
 
 #define FIRST_BATCH_ROWS 2000
 #define BATCH_BYTES (INT64CONST(16) * 1024 * 1024)
 #define BATCH_MS 500
 
-/* A turn costs a checkpoint, so it waits for this much unless the batch is whole. */
-#define TURN_BYTES (512 * 1024)
+/* A statement scans at most so many batches' worth of a leaf's blocks. */
+#define BATCHES_PER_SCAN 8
 
-#define MAX_CHANGED_KEYS 100000
 #define RETRY_MS 500
 #define OLDER_XIDS_POLL_MS 50
-
-/* A key that the stream has changed since the batch was asked for. */
-typedef struct ChangedKey
-{
-	bytea *key;
-	bool lacks_values; /* its update left out TOASTed ones, which the batch would have brought */
-} ChangedKey;
-
-/* Reads one leaf at a time, on a connection of its own. */
-struct Copier
-{
-	UpstreamState *state;
-	bool by_key;
-	UpstreamConnection *connection;
-	TimestampTz used_at;
-
-	/* While it has a leaf. */
-	Fetch *fetch;
-	CopyKey key;
-	uint64 generation; /* of the copy */
-	Range *range;	   /* the one that the batch is of; NULL before the first, and after the last */
-	XLogRecPtr asked_at; /* the frontier when the snapshot was asked for */
-	bool is_checked;
-	HTAB *changed; /* ChangedKeys, or NULL */
-	Spool *spool;
-};
-
-static inline UpstreamState *
-state_of(Backfill *backfill)
-{
-	return (UpstreamState *) ((char *) backfill - offsetof(UpstreamState, backfill));
-}
-
-static inline bool
-is_single(const Range *range)
-{
-	return range->kind == RANGE_KEY || range->kind == RANGE_REPAIR;
-}
 
 void
 copies_init(UpstreamState *state)
@@ -105,7 +60,7 @@ copy_of(const Copier *copier)
 	return copy && copy->generation == copier->generation && !copy->starts_over ? copy : NULL;
 }
 
-static Copier *
+Copier *
 copier_of(UpstreamState *state, const Copy *copy)
 {
 	if (copy_of(state->by_key) == copy)
@@ -113,21 +68,20 @@ copier_of(UpstreamState *state, const Copy *copy)
 	return copy_of(state->by_tid) == copy ? state->by_tid : NULL;
 }
 
-/* Lets go of the leaf.  Closing the connection is the one way to end a statement without waiting.
- */
-static void
-release(Copier *copier)
+/* Lets go of the leaf.  Only closing the connection ends a statement without waiting. */
+void
+copier_release(Copier *copier)
 {
 	Copy *copy = copy_of(copier);
 
 	if (copier->fetch == NULL)
 		return;
-	if (copy && !copier->by_key && copy->order != NULL && copy_first_unsent(copy) != NULL)
+	if (copy && depends_on_snapshot(copy) && copy_first_unsent(copy) != NULL)
 		copy->starts_over = copy->dirty = true;
 	if (copy)
 		dlist_move_tail(&copier->state->capture->pending->all, &copy->node);
-	if (copier->fetch->is_busy ||
-		(!copier->by_key && PQtransactionStatus(copier->connection->conn) != PQTRANS_IDLE))
+	if (copier->fetch->is_busy || (copier->fetch->shares_snapshot &&
+								   PQtransactionStatus(copier->connection->conn) != PQTRANS_IDLE))
 	{
 		upstream_disconnect(copier->connection);
 		copier->connection = NULL;
@@ -140,8 +94,8 @@ release(Copier *copier)
 void
 copies_close(UpstreamState *state)
 {
-	release(state->by_key);
-	release(state->by_tid);
+	copier_release(state->by_key);
+	copier_release(state->by_tid);
 }
 
 /* The leaf's description or rule has changed, so what was read of it no longer fits. */
@@ -154,9 +108,9 @@ copies_forget_leaf(UpstreamState *state, Oid leaf)
 	if (copy)
 		copy->older_xids = OLDER_XIDS_UNKNOWN;
 	if (state->by_key->key.leaf == leaf)
-		release(state->by_key);
+		copier_release(state->by_key);
 	if (state->by_tid->key.leaf == leaf)
-		release(state->by_tid);
+		copier_release(state->by_tid);
 }
 
 static void
@@ -230,13 +184,19 @@ batch_bytes(const Copier *copier)
 	return rate > 0 ? Min(rate / 2 + 1, BATCH_BYTES) : BATCH_BYTES;
 }
 
+static int64
+scan_blocks(const Copier *copier)
+{
+	return batch_bytes(copier) * BATCHES_PER_SCAN / BLCKSZ + 1;
+}
+
 /* Asks for as many rows as are likely to come to BATCH_BYTES, or to take BATCH_MS. */
 static void
 request_batch(Copier *copier, Copy *copy)
 {
 	int64 wanted_bytes = batch_bytes(copier);
 
-	copier->range = copy_first_unsent(copy);
+	copier->range = cutoff_next_range(copy);
 	if (copy->batch_rows == 0)
 		copy->batch_rows = Min(FIRST_BATCH_ROWS, wanted_bytes / 64 + 1);
 
@@ -244,7 +204,8 @@ request_batch(Copier *copier, Copy *copy)
 	if (copier->by_key && copier->range->after == NULL)
 		copier->range->after =
 			pending_keep_key(copier->state->capture->pending, (bytea *) cstring_to_text(""));
-	fetch_request(copier->fetch, copier->range, is_single(copier->range) ? 2 : copy->batch_rows);
+	fetch_request(copier->fetch, copier->range, is_single(copier->range) ? 2 : copy->batch_rows,
+				  scan_blocks(copier));
 }
 
 static void
@@ -260,7 +221,7 @@ adapt_batch_rows(const Copier *copier, Copy *copy)
 				1);
 }
 
-/* Takes a leaf, and asks for a snapshot of it; with a key, for its first batch too. */
+/* Takes a leaf, and asks for a batch of it, or for the snapshot that its batches are to share. */
 static void
 begin_leaf(Copier *copier, Copy *copy)
 {
@@ -290,16 +251,18 @@ begin_leaf(Copier *copier, Copy *copy)
 	copier->key = copy->key;
 	copier->generation = copy->generation;
 	copier->asked_at = state->frontier;
-	copier->is_checked = false;
+	copier->is_checked = copier->sets_cutoff = false;
 	copier->changed = NULL;
 	copier->range = NULL;
-	if (copier->by_key && copy_takes_order(state->capture->pending, copy,
-										   copier->fetch->reader->codec->key->signature))
-		request_batch(copier, copy);
-	else if (!copier->by_key && copy->order == NULL)
+	copier->fetch->cutoff = cutoff_of(copy);
+	if (copier->by_key ? !copy_takes_order(state->capture->pending, copy,
+										   copier->fetch->reader->codec->key->signature)
+					   : copy->order != NULL && !has_cutoff(copy))
+		copy->starts_over = copy->dirty = true;
+	else if (copy->order == NULL || cutoff_next_range(copy)->kind == RANGE_NEWER)
 		fetch_take_snapshot(copier->fetch);
 	else
-		copy->starts_over = copy->dirty = true;
+		request_batch(copier, copy);
 }
 
 /* Whether all of the batch has been taken, and it was not the range's last. */
@@ -309,33 +272,96 @@ needs_next_batch(const Fetch *fetch)
 	return !fetch->is_busy && !fetch_has_row(fetch) && !fetch_is_finished(fetch);
 }
 
-/* Deals with a batch that is of no use, or is used up. */
+/* Has the range go on at the start of this block. */
 static void
-advance_leaf(Copier *copier, Copy *copy)
+skip_to_block(Copier *copier, Range *range, int64 block)
+{
+	ItemPointerData tid;
+
+	ItemPointerSet(&tid, (BlockNumber) block, InvalidOffsetNumber);
+	if (range->after)
+		pfree(range->after);
+	range->after = pending_keep_key(copier->state->capture->pending, tid_pack(&tid));
+}
+
+static void
+start_over(Copier *copier, Copy *copy)
+{
+	copy->starts_over = copy->dirty = true;
+	copier_release(copier);
+}
+
+/* A crash of the upstream could give out xids again, but none whose WAL it has streamed. */
+static void
+set_cutoff(Copier *copier, Copy *copy)
+{
+	Fetch *fetch = copier->fetch;
+
+	if (PQtransactionStatus(copier->connection->conn) != PQTRANS_IDLE)
+		fetch_release_snapshot(fetch);
+	else if (has_passed_snapshot(copier))
+	{
+		cutoff_set(copier->state->capture->pending, copy,
+				   (Cutoff){fetch->snapshot.xids.xmin, fetch->filenode});
+		copier_release(copier);
+	}
+}
+
+/* Under the last snapshot: counts the older rows, and if all is well, asks for the newer. */
+static void
+count_older_rows(Copier *copier, Copy *copy)
+{
+	Fetch *fetch = copier->fetch;
+
+	if (!fetch_has_counted(fetch))
+		fetch_count(fetch, scan_blocks(copier));
+	else if (fetch->older_rows == copy->rows_read)
+	{
+		skip_to_block(copier, cutoff_next_range(copy), fetch->older_blocks);
+		request_batch(copier, copy);
+	}
+	else
+	{
+		copy->needs_one_snapshot = true;
+		start_over(copier, copy);
+	}
+}
+
+/* Once the snapshot is known.  Returns false, and lets go, if it misses a streamed commit. */
+static bool
+check_snapshot(Copier *copier, Copy *copy)
 {
 	UpstreamState *state = copier->state;
 	Fetch *fetch = copier->fetch;
 
-	if (fetch->has_snapshot && !copier->is_checked)
+	copier->is_checked = true;
+	if (pending_oldest_invisible(state->capture->pending, &fetch->snapshot.xids) < copier->asked_at)
 	{
-		copier->is_checked = true;
-		if (pending_oldest_invisible(state->capture->pending, &fetch->snapshot.xids) <
-			copier->asked_at)
-		{
-			note_obstacle(state, copy, "a commit on the upstream is not visible yet");
-			copy->not_before = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), 20);
-			release(copier);
-			return;
-		}
-		server_want_wal(state, fetch->snapshot.lsn_after);
+		note_obstacle(state, copy, "a commit on the upstream is not visible yet");
+		copy->not_before = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), 20);
+		copier_release(copier);
+		return false;
 	}
+	server_want_wal(state, fetch->snapshot.lsn_after);
+	copier->sets_cutoff = copy->order == NULL && !copy->needs_one_snapshot &&
+						  fetch->table_bytes > batch_bytes(copier);
+	return true;
+}
 
+/* Deals with a batch that is of no use, or is used up. */
+static void
+advance_leaf(Copier *copier, Copy *copy)
+{
+	Fetch *fetch = copier->fetch;
+
+	if (fetch->has_snapshot && !copier->is_checked && !check_snapshot(copier, copy))
+		return;
 	if (fetch->obstacle && !fetch->is_busy)
 	{
-		note_obstacle(state, copy, fetch->obstacle);
-		if (copier->by_key || fetch->is_stale)
+		note_obstacle(copier->state, copy, fetch->obstacle);
+		if (!fetch->shares_snapshot || fetch->is_stale)
 		{
-			release(copier);
+			copier_release(copier);
 			return;
 		}
 		fetch->obstacle = NULL;
@@ -344,15 +370,27 @@ advance_leaf(Copier *copier, Copy *copy)
 	}
 	if (!needs_next_batch(fetch) || GetCurrentTimestamp() < copy->not_before)
 		return;
+
+	if (has_cutoff(copy) && !cutoff_holds(fetch->cutoff, &fetch->snapshot.xids, fetch->filenode))
+	{
+		copy->needs_one_snapshot = fetch->filenode == fetch->cutoff.filenode;
+		start_over(copier, copy);
+		return;
+	}
 	if (fetch->nrows > 0 && copier->range && !is_single(copier->range))
 		adapt_batch_rows(copier, copy);
-	if (copier->by_key)
-		release(copier);
+	if (fetch_is_exhausted(fetch))
+		skip_to_block(copier, copier->range, fetch->end_block);
+
+	receive_begin_rows(copier->state);
+	if (!fetch->shares_snapshot)
+		copier_release(copier);
+	else if (copier->sets_cutoff)
+		set_cutoff(copier, copy);
+	else if (has_cutoff(copy) && copier->range == NULL)
+		count_older_rows(copier, copy);
 	else
-	{
-		receive_begin_rows(state);
 		request_batch(copier, copy);
-	}
 }
 
 /* Takes in what has come.  It never waits, and may be called at any time. */
@@ -372,11 +410,12 @@ advance(Copier *copier)
 	TimestampTz now = GetCurrentTimestamp();
 	Copy *copy = copy_of(copier);
 
-	/* A copier without a key sends its ROLLBACK before it lets go. */
-	if (copy && copy_first_unsent(copy) != NULL && (copier->range || !copier->by_key))
+	/* A copier with a shared snapshot sends its ROLLBACK before it lets go. */
+	if (copy && copy_first_unsent(copy) != NULL &&
+		(copier->range || copier->fetch->shares_snapshot))
 		advance_leaf(copier, copy);
 	else if (copier->fetch && !(copy && copier->fetch->is_busy))
-		release(copier);
+		copier_release(copier);
 
 	if (copier->fetch == NULL && (copy = choose_copy(copier)) != NULL)
 		begin_leaf(copier, copy);
@@ -422,7 +461,8 @@ copies_hold_stream(UpstreamState *state)
 {
 	Position position;
 
-	return (state->by_tid->fetch && !state->by_tid->is_checked) ||
+	return (state->by_tid->fetch && state->by_tid->fetch->shares_snapshot &&
+			!state->by_tid->is_checked) ||
 		   (copy_of(state->by_key) && state->by_key->range && is_single(state->by_key->range) &&
 			delivery_next_position(state->delivery, state->frontier, &position));
 }
@@ -438,342 +478,3 @@ copies_spooled_bytes(UpstreamState *state)
 {
 	return state->by_tid && state->by_tid->fetch ? state->by_tid->spool->size : 0;
 }
-
-static uint32
-hash_key(const void *key, Size size)
-{
-	const bytea *packed = *(bytea *const *) key;
-
-	return hash_bytes((const unsigned char *) packed, (int) VARSIZE(packed));
-}
-
-static int
-compare_keys(const void *a, const void *b, Size size)
-{
-	return !datumIsEqual(PointerGetDatum(*(bytea *const *) a), PointerGetDatum(*(bytea *const *) b),
-						 false, -1);
-}
-
-static void
-note_changed_key(Copier *copier, const TupleReader *reader, const RowImage *row, bool lacks_values)
-{
-	MemoryContext context = copier->fetch->context;
-	bytea *key = key_pack(reader->codec->key, reader->desc, row);
-	ChangedKey *changed;
-	bool found;
-
-	if (copier->changed == NULL)
-	{
-		HASHCTL control = {.keysize = sizeof(bytea *),
-						   .entrysize = sizeof(ChangedKey),
-						   .hash = hash_key,
-						   .match = compare_keys,
-						   .hcxt = context};
-
-		copier->changed = hash_create("changed keys", 64, &control,
-									  HASH_ELEM | HASH_FUNCTION | HASH_COMPARE | HASH_CONTEXT);
-	}
-	changed = hash_search(copier->changed, (void *) &key, HASH_ENTER, &found);
-	if (!found)
-		changed->key = memcpy(MemoryContextAlloc(context, VARSIZE(key)), key, VARSIZE(key));
-	changed->lacks_values = lacks_values;
-}
-
-/* A change to a leaf with a key, whose batch is on its way or in memory. */
-static void
-note_keyed_change(Copier *copier, const TupleReader *reader, char op, bool has_old_row)
-{
-	Codec *codec = reader->codec;
-
-	if (op == 'T' || (copier->changed && hash_get_num_entries(copier->changed) > MAX_CHANGED_KEYS))
-	{
-		release(copier);
-		return;
-	}
-	if (has_old_row)
-		note_changed_key(copier, reader, &codec->old_row, false);
-	if (op != 'D')
-		note_changed_key(copier, reader, &codec->new_row,
-						 row_has_unchanged(reader->desc, &codec->new_row));
-}
-
-static void
-spool_row(Copier *copier, const TupleReader *reader, char op, const RowImage *row)
-{
-	if (reader->codec->filter == NULL || filter_passes(reader->codec->filter, row))
-		spool_put(copier->spool, reader, op, row);
-}
-
-/*
- * A change to a leaf without a key, whose snapshot has been taken.  A standby's snapshot lists no
- * running transactions, so one that committed at that very moment leaves no way to tell.
- */
-static void
-spool_change(Copier *copier, const TupleReader *reader, char op)
-{
-	UpstreamState *state = copier->state;
-	RemoteSnapshot *snapshot = &copier->fetch->snapshot;
-	bool is_seen = !XidInMVCCSnapshot(state->xid, &snapshot->xids);
-	Codec *codec = reader->codec;
-
-	if (is_seen && snapshot->is_of_standby && state->commit_lsn >= snapshot->lsn_before &&
-		!TransactionIdPrecedes(state->xid, snapshot->xids.xmin))
-	{
-		if (state->commit_lsn <= snapshot->lsn_after + SizeOfXLogLongPHD)
-			op = 'T';
-		is_seen = false;
-	}
-	if (is_seen)
-		return;
-	if (op == 'T')
-	{
-		release(copier);
-		return;
-	}
-	if (op == 'U')
-		row_fill_unchanged(codec, reader->desc);
-	if (op != 'I')
-		spool_row(copier, reader, 'D', &codec->old_row);
-	if (op != 'D')
-		spool_row(copier, reader, 'R', &codec->new_row);
-}
-
-/*
- * Tells the leaf's copy, if any, of a change, whose rows are in its codec; 'T' is a truncate.
- * Returns true if the stream is to leave the change to the copy.
- */
-bool
-copies_take_change(UpstreamState *state, UpstreamLeaf *leaf, char op, bool has_old_row)
-{
-	PendingCopies *pending = state->capture->pending;
-	const TableState *table = leaf->route.table->state;
-	Copier *copier;
-	Copy *copy;
-
-	if (pending_is_empty(pending) ||
-		(copy = pending_find(pending, table->relid, leaf->route.relid)) == NULL)
-		return false;
-	pending_note_commit(pending, state->xid, state->commit_lsn);
-	copier = copier_of(state, copy);
-	if (table->key != NULL)
-	{
-		if (copier)
-			note_keyed_change(copier, leaf->reader, op, has_old_row);
-		return false;
-	}
-
-	if (!copy->starts_over && copy_first_unsent(copy) == NULL)
-		return state->commit_lsn <= copy->since;
-	if (copier)
-		spool_change(copier, leaf->reader, op);
-	return true;
-}
-
-/* What a chunk of one of the two kinds has taken. */
-typedef struct Taken
-{
-	ReadResult result;
-	List *lacking; /* keys whose rows were left out, and are needed after all */
-} Taken;
-
-/* Writes rows of the batch until the chunk is full. */
-static void
-take_batch_rows(Copier *copier, Chunk *chunk, Taken *taken)
-{
-	Fetch *fetch = copier->fetch;
-	Codec *codec = fetch->reader->codec;
-	MemoryContext row_context = copier->state->capture->row_context;
-	MemoryContext old_context = MemoryContextSwitchTo(row_context);
-	RowImage *row;
-
-	while (!chunk_is_full(chunk) && fetch_has_row(fetch) && (row = fetch_read_row(fetch)) != NULL)
-	{
-		bytea *key = copier->changed ? key_pack(codec->key, fetch->reader->desc, row) : NULL;
-		ChangedKey *changed =
-			key ? hash_search(copier->changed, (void *) &key, HASH_FIND, NULL) : NULL;
-
-		CHECK_FOR_INTERRUPTS();
-		if (unlikely(chunk->writer.traced_table == copier->key.table))
-			row_trace(&chunk->writer, chunk->next.seq, codec->format, row);
-		if (changed == NULL && (codec->filter == NULL || filter_passes(codec->filter, row)))
-			row_write(&chunk->writer, chunk->next.seq, codec->format, 'R', NULL, row);
-		if (chunk->refused)
-			break;
-		fetch_take_row(fetch);
-		taken->result.rows_read++;
-		MemoryContextReset(row_context);
-		if (changed && changed->lacks_values)
-		{
-			MemoryContextSwitchTo(old_context);
-			taken->lacking = lappend(taken->lacking, changed->key);
-			MemoryContextSwitchTo(row_context);
-		}
-	}
-	MemoryContextSwitchTo(old_context);
-	taken->result.finished = fetch_is_finished(fetch);
-	if (taken->result.rows_read > 0)
-		taken->result.bound = fetch_bound(fetch);
-}
-
-/* Whether the stream has put into the spool all that it is going to have to. */
-static bool
-has_passed_snapshot(const Copier *copier)
-{
-	return copier->state->received >= copier->fetch->snapshot.lsn_after;
-}
-
-/* After the last batch: writes spooled rows until the chunk is full. */
-static void
-take_spooled_rows(Copier *copier, Chunk *chunk, Taken *taken)
-{
-	TupleReader *reader = copier->fetch->reader;
-	RowImage *row = &reader->codec->new_row;
-	MemoryContext row_context = copier->state->capture->row_context;
-	MemoryContext old_context = MemoryContextSwitchTo(row_context);
-	int64 rows = chunk->encoded.rows;
-
-	while (!chunk_is_full(chunk) && !chunk->refused && !spool_is_empty(copier->spool))
-	{
-		char op = spool_read(copier->spool, reader, row);
-
-		CHECK_FOR_INTERRUPTS();
-		row_write(&chunk->writer, chunk->next.seq, reader->codec->format, op,
-				  op == 'D' ? row : NULL, op == 'D' ? NULL : row);
-		if (!chunk->refused)
-			spool_take(copier->spool);
-		MemoryContextReset(row_context);
-	}
-	MemoryContextSwitchTo(old_context);
-	taken->result.finished = spool_is_empty(copier->spool) && has_passed_snapshot(copier);
-	if (chunk->encoded.rows > rows && taken->result.bound == NULL)
-		taken->result.bound = tid_pack(&(ItemPointerData){0});
-}
-
-/* For a repair that has found no row. */
-static void
-write_missing_key(Copier *copier, Chunk *chunk)
-{
-	Codec *codec = copier->fetch->reader->codec;
-	Datum key[INDEX_MAX_KEYS];
-
-	key_unpack(codec->key, copier->range->upto, key);
-	codec->old_row.key_only = true;
-	for (int i = 0; i < codec->key->ncolumns; i++)
-	{
-		codec->old_row.values[codec->key->columns[i] - 1] = key[i];
-		codec->old_row.nulls[codec->key->columns[i] - 1] = false;
-	}
-	row_write(&chunk->writer, chunk->next.seq, codec->format, 'D', &codec->old_row, NULL);
-}
-
-static bool
-has_enough_for_turn(const Copier *copier)
-{
-	const Fetch *fetch = copier->fetch;
-
-	if (!copier->is_checked || copier->range == NULL || fetch->obstacle)
-		return false;
-	if (fetch->is_busy)
-		return !is_single(copier->range) && fetch->rows.len - fetch->rows.cursor >= TURN_BYTES;
-	if (copier->by_key || !fetch_is_finished(fetch))
-		return fetch_has_row(fetch) || fetch_is_finished(fetch);
-	return !spool_is_empty(copier->spool) || has_passed_snapshot(copier);
-}
-
-/* Sends one chunk, which has been begun. */
-static void
-send_chunk(Copier *copier, Copy *copy)
-{
-	Backfill *backfill = &copier->state->backfill;
-	Chunk *chunk = &backfill->chunk;
-	Range *range = copier->range;
-	Taken taken = {0};
-	ListCell *cell;
-
-	take_batch_rows(copier, chunk, &taken);
-	if (!copier->by_key && taken.result.finished)
-		take_spooled_rows(copier, chunk, &taken);
-	if (range->kind == RANGE_REPAIR && taken.result.finished && chunk->encoded.rows == 0)
-		write_missing_key(copier, chunk);
-	chunk_end(chunk);
-	backfill_send_range(backfill, copy, range, &taken.result, &chunk->encoded);
-
-	if (taken.result.finished)
-		copier->range = NULL;
-	foreach(cell, taken.lacking)
-		pending_add_key(backfill->pending, copy->key.table, copy->key.leaf, chunk->next.lsn,
-						RANGE_KEY, copy->order, lfirst(cell));
-
-	/* The stream sends what commits from here on. */
-	if (taken.result.finished && !copier->by_key)
-	{
-		copy->since = chunk->next.lsn;
-		fetch_release_snapshot(copier->fetch);
-	}
-}
-
-static void
-read_leaf(Backfill *backfill, Copy *copy, const TableState *table, TimestampTz deadline)
-{
-	Copier *copier = copier_of(state_of(backfill), copy);
-	SavedUser saved_user = switch_to_user(backfill->capture->rules.owner);
-
-	if (!copier->by_key)
-		copy_takes_order(backfill->pending, copy, SNAPSHOT_ORDER);
-	do
-	{
-		error_note_set_table(table->relid);
-		send_chunk(copier, copy);
-		error_note_clear_row();
-		fetch_receive(copier->fetch);
-	} while (!backfill->urgent && has_enough_for_turn(copier) && GetCurrentTimestamp() < deadline &&
-			 backfill_begin_chunk(backfill));
-	restore_user(&saved_user);
-}
-
-static bool
-is_resumable(Backfill *backfill, Copy *copy)
-{
-	dlist_iter iter;
-
-	if (copy->order == NULL || strcmp(copy->order, SNAPSHOT_ORDER) != 0)
-		return true;
-	dlist_foreach(iter, &copy->ranges)
-		if (!backfill_has_landed(backfill, dlist_container(Range, node, iter.cur)))
-			return false;
-	return true;
-}
-
-static bool
-may_step(Backfill *backfill, Copy *copy)
-{
-	UpstreamState *state = state_of(backfill);
-	Copier *copier = copier_of(state, copy);
-
-	if (!upstream_has_replayed(state))
-		return false;
-	return !OidIsValid(copy->key.leaf) || copy->starts_over ||
-		   (copier && has_enough_for_turn(copier));
-}
-
-static bool
-begin_turn(Backfill *backfill)
-{
-	return true;
-}
-
-static XLogRecPtr
-read_lsn(Backfill *backfill, const Copy *copy)
-{
-	Copier *copier = copier_of(state_of(backfill), copy);
-
-	return copier ? copier->fetch->snapshot.lsn_after - FRONTIER_SLACK : InvalidXLogRecPtr;
-}
-
-const BackfillOps upstream_backfill_ops = {
-	.is_resumable = is_resumable,
-	.may_step = may_step,
-	.begin_turn = begin_turn,
-	.read_leaf = read_leaf,
-	.read_lsn = read_lsn,
-};

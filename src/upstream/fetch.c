@@ -31,6 +31,7 @@
 #define RECEIVE_EVERY_BYTES (64 * 1024)
 
 #define BEGIN_SQL "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY; "
+#define IN_TID_ORDER_SQL "SET LOCAL enable_seqscan = off; "
 #define SNAPSHOT_SQL \
 	"SELECT pg_current_snapshot() AS snapshot, pg_is_in_recovery(), " UPSTREAM_END_LSN "; "
 
@@ -169,10 +170,12 @@ end_earlier_transaction(const Fetch *fetch)
 void
 fetch_take_snapshot(Fetch *fetch)
 {
-	send_statements(fetch, psprintf("%sBEGIN; SELECT " UPSTREAM_END_LSN
-									" AS before; COMMIT; " BEGIN_SQL SNAPSHOT_SQL
-									"SET LOCAL enable_seqscan = off; SAVEPOINT batch",
-									end_earlier_transaction(fetch)));
+	fetch->shares_snapshot = true;
+	send_statements(
+		fetch, psprintf("%sBEGIN; SELECT " UPSTREAM_END_LSN " AS before,"
+						" coalesce(pg_relation_filenode(%u), 0), coalesce(pg_table_size(%u), 0);"
+						" COMMIT; " BEGIN_SQL SNAPSHOT_SQL IN_TID_ORDER_SQL "SAVEPOINT batch",
+						end_earlier_transaction(fetch), fetch->remote_id, fetch->remote_id));
 }
 
 void
@@ -260,49 +263,105 @@ key_conditions(const Fetch *fetch, const Range *range)
 	return conditions;
 }
 
-static List *
-tid_conditions(const Range *range)
+/* The rows after "after", in up to "max_blocks" blocks.  Sets "end_block". */
+static char *
+tid_stretch(Fetch *fetch, ItemPointerData after, int64 max_blocks)
 {
-	ItemPointerData tid = tid_unpack(range->after, 0, InvalidOffsetNumber);
+	BlockNumber block = ItemPointerGetBlockNumberNoCheck(&after);
 
-	return list_make1(psprintf("t.ctid > '(%u,%u)'", ItemPointerGetBlockNumberNoCheck(&tid),
-							   ItemPointerGetOffsetNumberNoCheck(&tid)));
+	fetch->end_block = Min(block + max_blocks, MaxBlockNumber);
+	return psprintf("t.ctid > '(%u,%u)' AND t.ctid < '(" INT64_FORMAT ",0)'", block,
+					ItemPointerGetOffsetNumberNoCheck(&after), fetch->end_block);
+}
+
+static List *
+tid_conditions(Fetch *fetch, const Range *range, int64 max_blocks)
+{
+	char *condition =
+		tid_stretch(fetch, tid_unpack(range->after, 0, InvalidOffsetNumber), max_blocks);
+
+	if (range->upto)
+	{
+		ItemPointerData upto = tid_unpack(range->upto, 0, InvalidOffsetNumber);
+		BlockNumber block = ItemPointerGetBlockNumberNoCheck(&upto);
+
+		fetch->ends_range = block < fetch->end_block;
+		condition = psprintf("%s AND t.ctid <= '(%u,%u)'", condition, block,
+							 ItemPointerGetOffsetNumberNoCheck(&upto));
+	}
+	if (TransactionIdIsValid(fetch->cutoff.xid))
+		condition = psprintf("%s AND %s%s", condition, fetch->shares_snapshot ? "" : "NOT ",
+							 cutoff_newer_condition(fetch->cutoff));
+	return list_make1(condition);
 }
 
 /*
- * A rewrite hides a table's rows from older snapshots, and shows by the file that those have for
- * it.  Rolling back to the savepoint releases the table's lock, and keeps the snapshot.
+ * Begins the statements of one round trip.  A rewrite hides a table's rows from older snapshots,
+ * and shows by the file that those have for it.
  */
-void
-fetch_request(Fetch *fetch, const Range *range, int64 limit)
+static void
+begin_statements(Fetch *fetch, StringInfo sql)
 {
-	StringInfoData sql;
-	ListCell *cell;
-
-	initStringInfo(&sql);
-	if (fetch->by_key)
-		appendStringInfo(&sql, "%s" BEGIN_SQL SNAPSHOT_SQL, end_earlier_transaction(fetch));
+	initStringInfo(sql);
+	if (fetch->shares_snapshot)
+		appendStringInfoString(sql, "ROLLBACK TO batch; ");
 	else
-		appendStringInfoString(&sql, "ROLLBACK TO batch; ");
+		appendStringInfo(sql, "%s" BEGIN_SQL SNAPSHOT_SQL "%s", end_earlier_transaction(fetch),
+						 fetch->by_key ? "" : IN_TID_ORDER_SQL);
 	appendStringInfo(
-		&sql,
+		sql,
 		"SELECT %s FROM ONLY %s t LIMIT 0; "
-		"SELECT coalesce(bool_and(pg_relation_filenode(oid) = relfilenode), false) AS intact"
-		" FROM pg_class WHERE oid = %s::regclass AND oid = %u; COPY (SELECT * FROM (",
+		"SELECT coalesce(bool_and(pg_relation_filenode(oid) = relfilenode), false) AS intact,"
+		" max(relfilenode), max(pg_relation_size(oid)) / current_setting('block_size')::int"
+		" FROM pg_class WHERE oid = %s::regclass AND oid = %u; ",
 		fetch->columns, fetch->table, quote_literal_cstr(fetch->table), fetch->remote_id);
-	foreach(cell, fetch->by_key ? key_conditions(fetch, range) : tid_conditions(range))
-		appendStringInfo(&sql, "%s(SELECT %s FROM ONLY %s t WHERE %s%s LIMIT " INT64_FORMAT ")",
-						 foreach_current_index(cell) > 0 ? " UNION ALL " : "", fetch->copied,
-						 fetch->table, (char *) lfirst(cell), fetch->order, limit);
-	appendStringInfo(&sql, ") batch LIMIT " INT64_FORMAT ") TO STDOUT (FORMAT binary); %s", limit,
-					 fetch->by_key ? "COMMIT" : "ROLLBACK TO batch");
+}
 
+/* Rolling back to the savepoint releases the table's lock, and keeps the snapshot. */
+static void
+end_statements(Fetch *fetch, StringInfo sql, int64 limit)
+{
+	appendStringInfoString(sql, fetch->shares_snapshot ? "; ROLLBACK TO batch" : "; COMMIT");
 	resetStringInfo(&fetch->rows);
 	fetch->limit = limit;
 	fetch->nrows = fetch->nbytes = 0;
 	fetch->has_overflowed = fetch->has_header = false;
-	fetch->has_snapshot &= !fetch->by_key;
-	send_statements(fetch, sql.data);
+	fetch->has_snapshot &= fetch->shares_snapshot;
+	send_statements(fetch, sql->data);
+}
+
+/* Goes on counting the older rows. */
+void
+fetch_count(Fetch *fetch, int64 max_blocks)
+{
+	StringInfoData sql;
+	ItemPointerData start;
+
+	Assert(fetch->shares_snapshot && TransactionIdIsValid(fetch->cutoff.xid));
+	ItemPointerSet(&start, (BlockNumber) fetch->counted_blocks, InvalidOffsetNumber);
+	begin_statements(fetch, &sql);
+	appendStringInfo(
+		&sql, "SELECT count(*) AS total, count(*) FILTER (WHERE %s) FROM ONLY %s t WHERE %s",
+		cutoff_newer_condition(fetch->cutoff), fetch->table, tid_stretch(fetch, start, max_blocks));
+	end_statements(fetch, &sql, 0);
+}
+
+void
+fetch_request(Fetch *fetch, const Range *range, int64 max_rows, int64 max_blocks)
+{
+	StringInfoData sql;
+	ListCell *cell;
+
+	fetch->ends_range = fetch->by_key;
+	begin_statements(fetch, &sql);
+	appendStringInfoString(&sql, "COPY (SELECT * FROM (");
+	foreach(cell,
+			fetch->by_key ? key_conditions(fetch, range) : tid_conditions(fetch, range, max_blocks))
+		appendStringInfo(&sql, "%s(SELECT %s FROM ONLY %s t WHERE %s%s LIMIT " INT64_FORMAT ")",
+						 foreach_current_index(cell) > 0 ? " UNION ALL " : "", fetch->copied,
+						 fetch->table, (char *) lfirst(cell), fetch->order, max_rows);
+	appendStringInfo(&sql, ") batch LIMIT " INT64_FORMAT ") TO STDOUT (FORMAT binary)", max_rows);
+	end_statements(fetch, &sql, max_rows);
 }
 
 static void
@@ -343,6 +402,40 @@ take_error(Fetch *fetch)
 					  true);
 }
 
+/* No count that we ask for is near this limit, which keeps their sums from overflowing. */
+static int64
+take_number(Fetch *fetch, int column)
+{
+	uint64 number = strtou64(upstream_text(fetch->connection, column), NULL, 10);
+
+	return (int64) Min(number, UINT64CONST(1) << 44);
+}
+
+static void
+take_file(Fetch *fetch)
+{
+	if (!upstream_flag(fetch->connection, 0))
+	{
+		note_obstacle(fetch, "it has just been rewritten or replaced", true);
+		return;
+	}
+	fetch->filenode = (Oid) take_number(fetch, 1);
+	fetch->nblocks = Min(take_number(fetch, 2), MaxBlockNumber);
+}
+
+static void
+take_count(Fetch *fetch)
+{
+	int64 newer_rows = take_number(fetch, 1);
+
+	if (fetch->obstacle)
+		return;
+	if (newer_rows == 0 && fetch->older_blocks == fetch->counted_blocks)
+		fetch->older_blocks = fetch->end_block;
+	fetch->older_rows += take_number(fetch, 0) - newer_rows;
+	fetch->counted_blocks = fetch->end_block;
+}
+
 /* Each of our queries goes by the name of its first column. */
 static void
 take_result(Fetch *fetch)
@@ -361,10 +454,16 @@ take_result(Fetch *fetch)
 		upstream_reject_reply("an unexpected result");
 	else if (strcmp(name, "probe") == 0)
 		check_probe(fetch, connection->result);
-	else if (strcmp(name, "intact") == 0 && !upstream_flag(connection, 0))
-		note_obstacle(fetch, "it has just been rewritten or replaced", true);
+	else if (strcmp(name, "intact") == 0)
+		take_file(fetch);
+	else if (strcmp(name, "total") == 0)
+		take_count(fetch);
 	else if (strcmp(name, "before") == 0)
+	{
 		fetch->snapshot.lsn_before = upstream_lsn(connection, 0);
+		fetch->filenode = (Oid) take_number(fetch, 1);
+		fetch->table_bytes = take_number(fetch, 2);
+	}
 	else if (strcmp(name, "snapshot") == 0)
 	{
 		MemoryContext old_context = MemoryContextSwitchTo(fetch->context);

@@ -9,6 +9,7 @@
 
 #include "copies/pending.h"
 #include "upstream/connection.h"
+#include "upstream/cutoff.h"
 #include "upstream/tuple.h"
 
 /* Which commits a transaction on the upstream sees. */
@@ -25,7 +26,9 @@ typedef struct Fetch
 	MemoryContext context;
 	UpstreamConnection *connection;
 	TupleReader *reader;
-	bool by_key; /* or else by TID, with all batches under one snapshot */
+	bool by_key;		  /* or else by TID */
+	bool shares_snapshot; /* all its statements have that of fetch_take_snapshot() */
+	Cutoff cutoff;		  /* if set, it reads the newer rows under that, or else the older */
 
 	/* Parts of its statements, in the upstream's encoding. */
 	Oid remote_id;
@@ -47,6 +50,20 @@ typedef struct Fetch
 	bool has_snapshot;
 	RemoteSnapshot snapshot;
 
+	/* The leaf, as last seen. */
+	Oid filenode;
+	int64 nblocks;
+	int64 table_bytes;
+
+	/* By TID, a statement scans no further than this block, so that it is short. */
+	int64 end_block;
+	bool ends_range;
+
+	/* What fetch_count() has found. */
+	int64 counted_blocks;
+	int64 older_rows;
+	int64 older_blocks; /* those before the first newer row, or fewer */
+
 	/* The batch. */
 	StringInfoData rows; /* each as its length, its bytes and one more; "cursor" is the next */
 	int64 limit;
@@ -67,9 +84,10 @@ extern void remote_snapshot_parse(const char *text, SnapshotData *xids);
 extern Fetch *fetch_create(UpstreamConnection *connection, const TableState *state,
 						   const RowStyle *style, RemoteRelation *leaf, bool by_key);
 
-/* These three send statements, of which fetch_receive() takes in whatever has come. */
+/* These four send statements, of which fetch_receive() takes in whatever has come. */
 extern void fetch_take_snapshot(Fetch *fetch);
-extern void fetch_request(Fetch *fetch, const Range *range, int64 limit);
+extern void fetch_count(Fetch *fetch, int64 max_blocks);
+extern void fetch_request(Fetch *fetch, const Range *range, int64 max_rows, int64 max_blocks);
 extern void fetch_release_snapshot(Fetch *fetch);
 extern void fetch_receive(Fetch *fetch);
 
@@ -79,12 +97,25 @@ fetch_has_row(const Fetch *fetch)
 	return fetch->obstacle == NULL && fetch->rows.cursor < fetch->rows.len;
 }
 
+/* Whether every row that the last statement could reach has been taken. */
+static inline bool
+fetch_is_exhausted(const Fetch *fetch)
+{
+	return !fetch->is_busy && fetch->obstacle == NULL && !fetch_has_row(fetch) &&
+		   !fetch->has_overflowed && fetch->nrows < fetch->limit;
+}
+
 /* Whether every row of the range has been taken. */
 static inline bool
 fetch_is_finished(const Fetch *fetch)
 {
-	return !fetch->is_busy && fetch->obstacle == NULL && !fetch_has_row(fetch) &&
-		   !fetch->has_overflowed && fetch->nrows < fetch->limit;
+	return fetch_is_exhausted(fetch) && (fetch->ends_range || fetch->end_block >= fetch->nblocks);
+}
+
+static inline bool
+fetch_has_counted(const Fetch *fetch)
+{
+	return fetch->counted_blocks >= Max(fetch->nblocks, 1);
 }
 
 /* The next row, in the codec's "new_row"; or NULL, with an obstacle.  It stays the next. */

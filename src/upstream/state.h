@@ -3,9 +3,9 @@
  *		What the files that capture an upstream share.
  *
  * docs/upstream-protocol.md explains how they fit.  server.c has the slot and the upstream's
- * status.  receive.c reads the stream, leaf.c turns its changes into rows, and copy.c does the
- * backfill.  poll.c reads the catalogs and keeps the publications, and event.c follows what has
- * changed in those, or in the rules.
+ * status.  receive.c reads the stream, leaf.c turns its changes into rows, and the files of
+ * copier.h do the backfill.  poll.c reads the catalogs and keeps the publications, and event.c
+ * follows what has changed in those, or in the rules.
  */
 #ifndef SFPIPE_UPSTREAM_STATE_H
 #define SFPIPE_UPSTREAM_STATE_H
@@ -188,7 +188,6 @@ extern void event_follow_messages(UpstreamState *state, bool at_commit);
 extern void event_send_markers(UpstreamState *state, XLogRecPtr lsn, uint64 seq);
 
 /* copy.c */
-extern const BackfillOps upstream_backfill_ops;
 extern void copies_init(UpstreamState *state);
 extern void copies_close(UpstreamState *state);
 extern void copies_receive(UpstreamState *state);
@@ -197,7 +196,12 @@ extern UpstreamConnection *copies_awaited_connection(UpstreamState *state);
 extern bool copies_hold_stream(UpstreamState *state);
 extern bool copies_are_reading(UpstreamState *state);
 extern int64 copies_spooled_bytes(UpstreamState *state);
-extern bool copies_take_change(UpstreamState *state, UpstreamLeaf *leaf, char op, bool has_old_row);
 extern void copies_forget_leaf(UpstreamState *state, Oid leaf);
+
+/* copy_changes.c */
+extern bool copies_take_change(UpstreamState *state, UpstreamLeaf *leaf, char op, bool has_old_row);
+
+/* copy_send.c */
+extern const BackfillOps upstream_backfill_ops;
 
 #endif /* SFPIPE_UPSTREAM_STATE_H */
