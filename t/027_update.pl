@@ -69,6 +69,26 @@ $t->start_pipeline('QUIET', 'orders', mirror_schema => 'QUIET');
 write_to_all();
 $t->catch_up($_) for 'P', 'IDLE', 'QUIET';
 
+# One WAL record with large rows, of which 0.1.0 sends only a part, and the new library the rest.
+my $copy_file = $t->node->basedir . '/large.copy';
+my $copy_large = "COPY docs FROM '$copy_file' (FORMAT binary)";
+$t->sql("CREATE TABLE docs (n int, body text); ALTER TABLE docs REPLICA IDENTITY FULL;
+	COPY (SELECT n, repeat('x', 600000) FROM generate_series(1, 4) n) TO '$copy_file' (FORMAT binary)");
+for my $name (qw(EARLY LATE))
+{
+	$t->start_pipeline($name, 'docs', batch_rows => 1);
+	$t->catch_up($name);
+}
+$t->fault('error', containing => '"n":3,', count => -1);
+$t->sql($copy_large);
+for my $name (qw(EARLY LATE))
+{
+	$t->wait_until('two large rows', sub { 2 == grep { $_->[1] =~ /"op":"I"/ } $t->landed_lines($name) });
+	$t->sql("SELECT sfpipe_stop('$name')");
+	$t->wait_for_status($name, 'pid IS NULL');
+}
+$t->control('clear_faults');
+
 # IDLE will decode all that follows, rules of the old catalog included, only after the update.
 $t->sql("SELECT sfpipe_stop('IDLE')");
 $t->sql("SELECT sfpipe_add_table('IDLE', 'notes')");
@@ -92,6 +112,8 @@ write_to_all();
 wait_for_mirror_of_orders();
 $t->wait_until('the backfill to go on', sub { rows_backfilled() > $copied });
 is($t->status('P', 'state, last_error'), 'backfilling|', 'the new library runs on the old catalog');
+$t->sql("SELECT sfpipe_start('EARLY')");
+is(Replay::compare($t, 'EARLY', 'docs'), '', "on the old catalog, a record's rows keep the positions that 0.1.0 gave them");
 is($t->sql("SELECT ok FROM sfpipe_verify('QUIET')"), 't', "0.1.0's sfpipe_verify works with the new library");
 is($t->sql("SELECT bool_and(ok) FROM sfpipe_check('P')"), 't', "0.1.0's sfpipe_check works with the new library");
 
@@ -108,6 +130,13 @@ is(Replay::compare($t, 'P', qw(notes events big)), '', 'the log equals the sourc
 is(Replay::compare($t, 'IDLE', qw(orders notes)), '', 'a backlog from before the update is decoded after it');
 is($t->sql("SELECT count(*) FILTER (WHERE ok) FROM sfpipe_verify('P')"),
 	scalar @tables, 'the mirrors equal the source after the update');
+
+$t->sql("SELECT sfpipe_start('LATE')");
+is(Replay::compare($t, 'LATE', 'docs'), '', "after the update, a record's rows keep the positions that 0.1.0 gave them");
+$t->sql("SELECT sfpipe_drop('EARLY'); SELECT sfpipe_set('LATE', 'compression', 'none'); SELECT sfpipe_set('LATE', 'on_oversize_value', 'split');
+	COPY (SELECT n, repeat('x', 4200000) FROM generate_series(5, 6) n) TO '$copy_file' (FORMAT binary); $copy_large");
+is(Replay::compare($t, 'LATE', 'docs'), '', "a later record's rows can all be split");
+$t->sql("SELECT sfpipe_drop('LATE')");
 
 my @rows = $t->landed('P');
 my %read;

@@ -163,7 +163,8 @@ CREATE TABLE sfpipe.progress (
 	rows_committed bigint NOT NULL DEFAULT 0,
 	rows_rejected bigint NOT NULL DEFAULT 0,
 	bytes_raw bigint NOT NULL DEFAULT 0,
-	bytes_sent bigint NOT NULL DEFAULT 0
+	bytes_sent bigint NOT NULL DEFAULT 0,
+	spare_seq_lsn pg_lsn DEFAULT '0/0'	-- 0.1.0 may have sent commits below it; null until known
 );
 
 /* What Snowflake last reported of each channel; see ChannelState. */

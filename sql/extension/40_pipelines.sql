@@ -117,7 +117,8 @@ BEGIN
 	DELETE FROM sfpipe.mute WHERE pipeline_id = p.id;
 	INSERT INTO sfpipe.progress (pipeline_id, start_lsn, resume_lsn) VALUES (p.id, start, start - 1)
 	ON CONFLICT (pipeline_id) DO UPDATE
-	SET start_lsn = start, resume_lsn = start - 1, last_row_lsn = '0/0', timeline = 0;
+	SET start_lsn = start, resume_lsn = start - 1, last_row_lsn = '0/0', timeline = 0,
+		spare_seq_lsn = '0/0';
 END $$;
 
 /* Refuses to go on unless the server's settings and the connection would let a worker run. */

@@ -119,6 +119,17 @@ progress_store(Progress *progress)
 				  arg_int32(progress->nchannels));
 }
 
+XLogRecPtr
+progress_spare_seq_lsn(int64 pipeline_id, XLogRecPtr wal_end)
+{
+	if (catalog_version() < CATALOG_0_2)
+		return PG_UINT64_MAX;
+	catalog_query("UPDATE sfpipe.progress SET spare_seq_lsn = coalesce(spare_seq_lsn, $2)"
+				  " WHERE pipeline_id = $1 RETURNING spare_seq_lsn",
+				  arg_int64(pipeline_id), arg_lsn(wal_end));
+	return result_lsn(0, "spare_seq_lsn");
+}
+
 bool
 progress_exists(int64 pipeline_id)
 {

@@ -57,6 +57,12 @@ extern bool progress_has_channels(int64 pipeline_id);
 extern Progress *progress_load(int64 pipeline_id);
 extern void progress_store(Progress *progress);
 
+/*
+ * The lsn below which commits keep the positions that 0.1.0 gave their rows.  The first call after
+ * the extension's update sets it to "wal_end".  Before the update, it is PG_UINT64_MAX.
+ */
+extern XLogRecPtr progress_spare_seq_lsn(int64 pipeline_id, XLogRecPtr wal_end);
+
 /* Stores only what Snowflake reported, which is right wherever decoding stands. */
 extern void progress_store_channels(Progress *progress);
 

@@ -54,9 +54,11 @@ typedef struct StateChange
 /* The seq numbers that a WAL record's large rows have reserved; see large_row.c. */
 typedef struct SpareSeqs
 {
-	uint64 taken;  /* how many */
-	uint64 change; /* the first place of the last change that took some */
-	bool in_use;   /* a row of that change is among them */
+	uint64 taken;		 /* how many */
+	uint64 change;		 /* the first place of the last change that took some */
+	bool in_use;		 /* a row of that change is among them */
+	XLogRecPtr from_lsn; /* in earlier commits, only a record's last row takes any */
+	bool is_barred;		 /* so the change at hand takes none */
 } SpareSeqs;
 
 typedef struct Capture

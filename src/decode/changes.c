@@ -170,6 +170,9 @@ send_change(Capture *capture, Route *route, Relation rel, ReorderBufferChange *c
 	if (unlikely(capture->pulled != NIL) && list_member_oid(capture->pulled, route->relid))
 		return;
 
+	/* Decoding sets that flag for all changes but those of a multi-insert that others follow. */
+	capture->spare.is_barred =
+		capture->commit_lsn < capture->spare.from_lsn && !change->data.tp.clear_toast_afterwards;
 	row.scope = divide_with_copy(capture, route, change);
 	if (change->action != REORDER_BUFFER_CHANGE_DELETE)
 		deform(&codec->new_row, rel, change_new_tuple(change));

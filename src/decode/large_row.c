@@ -10,6 +10,7 @@
  *
  * - What a row reserves depends on the WAL alone, and not on whether it fits or is split.  Options
  *	 can change that between two replays, and the record's later rows must keep their positions.
+ * - Release 0.1.0 reserved nothing.  In commits that it may have sent, no row is moved.
  * - All numbers lie within the row's own WAL record, so no other record's rows move.
  * - They go to the channel of the row's place.  Its token then tells a replay whether the row went
  *	 whole, or its pieces have begun and the row is still to be sent.
@@ -76,12 +77,12 @@ large_row_send(Capture *capture, const PlacedRow *row, RowOutcome outcome)
 {
 	RowWriter *writer = &capture->writer;
 	bool is_passed = large_row_has_passed(capture, row->seq);
-	bool is_large = is_passed || writer->values_size >= LARGE_ROW_BYTES;
+	bool is_large =
+		is_passed || (writer->values_size >= LARGE_ROW_BYTES && !capture->spare.is_barred);
 	SeqRange spare = is_large ? reserve(&capture->spare, row->seq) : (SeqRange){row->seq, row->seq};
 	uint64 seq = row->seq;
 	bool written;
 
-	Assert(is_large || outcome == ROW_TOO_LARGE);
 	if (outcome == ROW_WRITTEN)
 		return true;
 

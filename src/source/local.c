@@ -145,6 +145,8 @@ local_start(Source *source, const SourceTarget *target)
 	}
 	MemoryContextSwitchTo(transaction_context);
 
+	local->capture->spare.from_lsn =
+		progress_spare_seq_lsn(progress->pipeline_id, GetFlushRecPtr(NULL));
 	capture_load(local->capture);
 	copies_load(local->capture->pending, progress->pipeline_id);
 	MemoryContextSwitchTo(local->context);
