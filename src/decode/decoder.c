@@ -97,6 +97,17 @@ close_reader(void *arg)
 		wal_segment_close(reader);
 }
 
+/* Where a record ends with its page, the next begins past a header.  PostgreSQL 15 must be told. */
+static void
+begin_read(XLogReaderState *reader, XLogRecPtr lsn)
+{
+	if (XLogSegmentOffset(lsn, wal_segment_size) == 0)
+		lsn += SizeOfXLogLongPHD;
+	else if (lsn % XLOG_BLCKSZ == 0)
+		lsn += SizeOfXLogShortPHD;
+	XLogBeginRead(reader, lsn);
+}
+
 Decoder *
 decoder_create(Capture *capture, XLogRecPtr from)
 {
@@ -112,7 +123,7 @@ decoder_create(Capture *capture, XLogRecPtr from)
 	MemoryContextRegisterResetCallback(decoder->context->context, callback);
 
 	decoder->end = MyReplicationSlot->data.restart_lsn;
-	XLogBeginRead(decoder->context->reader, decoder->end);
+	begin_read(decoder->context->reader, decoder->end);
 	return decoder;
 }
 
@@ -229,7 +240,7 @@ decode_records(Decoder *decoder, XLogRecPtr limit)
 						   problem ? problem : "no record"),
 					errhint(
 						"If this persists, the WAL is damaged: drop the pipeline, and create it again."));
-			XLogBeginRead(reader, decoder->end);
+			begin_read(reader, decoder->end);
 			break;
 		}
 
@@ -283,7 +294,7 @@ wal_has_row_lsn(XLogRecPtr lsn)
 		ereport(ERROR, errcode(ERRCODE_OUT_OF_MEMORY), errmsg("out of memory"));
 	PG_TRY();
 	{
-		XLogBeginRead(reader, start);
+		begin_read(reader, start);
 		if (XLogReadRecord(reader, &problem) != NULL)
 			found = follows_record || is_commit(reader);
 		else
