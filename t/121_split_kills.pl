@@ -9,7 +9,8 @@ use Test::More;
 use UpstreamTest;
 use Verified;
 
-# Does the work, and ends the worker when just so many lines of split rows have landed.
+# Does the work, and kills the worker when just so many lines of split rows have landed.
+# With something to do meanwhile, it is stopped instead.
 sub interrupt
 {
 	my ($t, $pieces, $work, $meanwhile) = @_;
@@ -19,11 +20,20 @@ sub interrupt
 	$t->fault('error', containing => '"first_piece"', skip => $pieces, count => -1);
 	$work->();
 	$t->wait_until("$pieces pieces", sub { $t->snowflake($count) == $before + $pieces });
-	$t->sql("SELECT sfpipe_stop('P')");
-	$t->wait_for_status('P', 'pid IS NULL');
-	$meanwhile->() if $meanwhile;
+	if ($meanwhile)
+	{
+		$t->sql("SELECT sfpipe_stop('P')");
+		$t->wait_for_status('P', 'pid IS NULL');
+		$meanwhile->();
+	}
+	else
+	{
+		my $pid = $t->worker('P');
+		kill 'KILL', $pid;
+		$t->wait_until('another worker', sub { ($t->status('P', 'pid') || $pid) != $pid });
+	}
 	$t->control('clear_faults');
-	$t->sql("SELECT sfpipe_start('P')");
+	$t->sql("SELECT sfpipe_start('P')") if $meanwhile;
 	return $t->catch_up('P');
 }
 
