@@ -152,6 +152,7 @@ class Rig:
 
     def run_pipeline(self, name: str, rows: int) -> Run:
         """From the opening of the channel to the arrival of the last row."""
+        self.sink.make_room()
         with self.watch_memory() as samples:
             cpu, began = self.cpu_seconds(), time.time()
             self.start(name)

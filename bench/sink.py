@@ -18,13 +18,14 @@ CHANNEL_BYTES_PER_SECOND = 20 * 1024 * 1024
 CHANNEL_REQUESTS_PER_SECOND = 10
 ROUND_TRIP_SECONDS = 0.05
 COMMIT_SECONDS = 5
+ROOM_BYTES = 256 * 1024 * 1024
 
 
 @dataclass
 class Append:
     arrived: float
     token: str
-    body: bytes
+    body: bytes | memoryview
     raw_size: int
 
     def lines(self) -> list[bytes]:
@@ -67,7 +68,19 @@ class Sink:
         self.pipes: dict[str, Pipe] = {}
         self.partitions: list[bytes] = []  # of every query's result, compressed
         self._lock = threading.Lock()
+        self._room = memoryview(b"")
         self.host = f"localhost:{serve(self._handle, make_context(ca_file))}"
+
+    def make_room(self) -> None:
+        """Touches the memory for the next requests, so that no page fault falls into a run."""
+        self._room = memoryview(bytearray(b"x") * ROOM_BYTES)
+
+    def _keep(self, body: bytes) -> bytes | memoryview:
+        if len(body) > len(self._room):
+            return body
+        kept, self._room = self._room[: len(body)], self._room[len(body) :]
+        kept[:] = body
+        return kept
 
     def _handle(self, request: Request) -> Reply:
         if request.path == "/v2/streaming/hostname":
@@ -92,7 +105,8 @@ class Sink:
                 return json_reply({"message": "OK"})
             case "POST", ["channels", channel, "rows"]:
                 size = int(request.headers["x-snowflake-uncompressed-content-length"])
-                append = Append(time.time(), request.query["endOffsetToken"], request.body, size)
+                token = request.query["endOffsetToken"]
+                append = Append(time.time(), token, self._keep(request.body), size)
                 if not pipe.accept(channel, append):
                     return Reply(status=429)
                 return json_reply({"next_continuation_token": "next"})
