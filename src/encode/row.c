@@ -20,8 +20,6 @@
 #include "encode/json.h"
 #include "encode/line.h"
 
-#define PREFETCH_BYTES 512
-
 /* A longer line is first only measured, so that one which is too long takes no memory. */
 #define MAX_UNMEASURED_BYTES (16 * 1024 * 1024)
 
@@ -81,15 +79,6 @@ stamp(RowWriter *writer)
 	writer->stamped = true;
 }
 
-/* The compressor's core was the last to hold a batch's memory: fetch it ahead of the writing. */
-static inline void
-prefetch_next_line(const StringInfoData *out)
-{
-	if (out->maxlen - out->len > 2 * PREFETCH_BYTES)
-		for (int offset = 0; offset < PREFETCH_BYTES; offset += 64)
-			__builtin_prefetch(out->data + out->len + PREFETCH_BYTES + offset, 1);
-}
-
 /* Writes a line up to its "op".  Returns NULL if the row has landed. */
 static inline StringInfo
 begin_line(RowWriter *writer, uint64 seq, char op, int *line_start)
@@ -102,7 +91,6 @@ begin_line(RowWriter *writer, uint64 seq, char op, int *line_start)
 		return NULL;
 
 	*line_start = out->len;
-	prefetch_next_line(out);
 	if (!writer->stamped)
 		stamp(writer);
 	append_buffer(out, &writer->before_seq);
