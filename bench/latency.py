@@ -1,18 +1,14 @@
-"""A proxy for a server's socket that makes the server seem far away. Its bandwidth is unlimited."""
+"""A proxy for a server's port that makes the server seem far away. Its bandwidth is unlimited."""
 
 import multiprocessing
 import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from queue import SimpleQueue
-from tempfile import TemporaryDirectory
 from threading import Thread
 
 from endtoend.cluster import Cluster
-
-SOCKET_NAME = ".s.PGSQL.5432"
 
 
 def _forward(source: socket.socket, target: socket.socket, delay: float) -> None:
@@ -33,10 +29,11 @@ def _forward(source: socket.socket, target: socket.socket, delay: float) -> None
     in_flight.put((0, b""))
 
 
-def _serve(listener: socket.socket, server_path: Path, delay: float) -> None:
+def _serve(listener: socket.socket, port: int, delay: float) -> None:
     while True:
-        client, server = listener.accept()[0], socket.socket(socket.AF_UNIX)
-        server.connect(str(server_path))
+        client, server = listener.accept()[0], socket.create_connection(("127.0.0.1", port))
+        for side in client, server:
+            side.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         Thread(target=_forward, args=(client, server, delay)).start()
         Thread(target=_forward, args=(server, client, delay)).start()
 
@@ -44,15 +41,14 @@ def _serve(listener: socket.socket, server_path: Path, delay: float) -> None:
 @contextmanager
 def distant(cluster: Cluster, round_trip_seconds: float) -> Iterator[str]:
     """Gives a connection string. The proxy is a process, so as not to hold up the sink."""
-    with TemporaryDirectory() as directory, socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(f"{directory}/{SOCKET_NAME}")
-        listener.listen()
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = int(cluster.environment["PGPORT"])
         proxy = multiprocessing.get_context("fork").Process(
-            target=_serve, args=(listener, cluster.directory / SOCKET_NAME, round_trip_seconds / 2)
+            target=_serve, args=(listener, port, round_trip_seconds / 2)
         )
         proxy.start()
         try:
-            yield f"host='{directory}' dbname=postgres"
+            yield f"{cluster.conninfo} port={listener.getsockname()[1]}"
         finally:
             proxy.kill()
             proxy.join()

@@ -1,6 +1,7 @@
 """Capturing orders from a second, plain server, against that server's own clients."""
 
 import os
+from contextlib import ExitStack
 
 from endtoend.cluster import plain_cluster
 
@@ -73,7 +74,9 @@ def _huge_transaction(rig: Rig, report: Report, rows: int) -> None:
 
 
 def measure(rig: Rig, report: Report, transactions: int, repeats: int) -> None:
-    with plain_cluster(SETTINGS) as source, distant(source, ROUND_TRIP_SECONDS) as far:
+    with plain_cluster(SETTINGS) as source, ExitStack() as stack:
+        source.switch_to_tcp()
+        far = stack.enter_context(distant(source, ROUND_TRIP_SECONDS))
         rig.source = source
         source.sql((HERE / "orders.sql").read_text())
         rig.cluster.call("sfpipe_create_upstream", "near", source.conninfo)

@@ -1,8 +1,10 @@
-"""A throwaway PostgreSQL server, reached only through a socket in its own directory."""
+"""A throwaway PostgreSQL server, reached through a socket in its own directory."""
 
 import json
 import os
+import secrets
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -35,7 +37,8 @@ class Cluster:
         self.environment = os.environ | {"PGHOST": str(directory), "PGDATABASE": "postgres"}
         self.conninfo = f"host='{directory}' dbname=postgres"
         data = directory / "data"
-        self.run("initdb", "--no-sync", "--auth=trust", "-E", "UTF8", "--no-locale", str(data))
+        logins = "--auth-local=trust", "--auth-host=scram-sha-256"
+        self.run("initdb", "--no-sync", *logins, "-E", "UTF8", "--no-locale", str(data))
         with open(data / "postgresql.conf", "a") as file:
             print("listen_addresses = ''", file=file)
             print(f"unix_socket_directories = {literal(directory)}", file=file)
@@ -47,6 +50,18 @@ class Cluster:
                 ["postgres", "-D", self.directory / "data"], stderr=log, start_new_session=True
             )
         wait_until("the server to start", self._is_ready)
+
+    def switch_to_tcp(self) -> None:
+        """From now on its clients come over the loopback interface, with a password."""
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        password = secrets.token_hex()
+        self.sql(f"""ALTER ROLE CURRENT_USER PASSWORD '{password}';
+            ALTER SYSTEM SET listen_addresses = '127.0.0.1'; ALTER SYSTEM SET port = {port}""")
+        self.stop()
+        self.environment |= {"PGHOST": "127.0.0.1", "PGPORT": str(port), "PGPASSWORD": password}
+        self.conninfo = f"host=127.0.0.1 port={port} dbname=postgres password={password}"
+        self.start()
 
     def _is_ready(self) -> bool:
         if self.server.poll() is not None:
