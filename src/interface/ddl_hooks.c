@@ -2,11 +2,10 @@
  * ddl_hooks.c
  *		Keeping our catalog in step with users' DDL.
  *
- * Pipelines, pulls and connections are rows, for which PostgreSQL keeps no dependency
- * on their owner: so DROP OWNED and REASSIGN OWNED are extended to them.  A table that
- * leaves its parent takes the parent's restrictions along.  And a held-back column that is
- * renamed has its former name recorded.  A table that leaves its name keeps what was held back by
- *it.
+ * Pipelines, pulls and connections are rows, for which PostgreSQL keeps no dependency on their
+ * owner: so DROP OWNED and REASSIGN OWNED are extended to them.  A table that leaves its
+ * parent takes the parent's restrictions along.  And a held-back column that is renamed has
+ * its former name recorded.  A table that leaves its name keeps what was held back by it.
  *
  * All that happens in the statement's transaction.  Other DDL costs nothing.
  */

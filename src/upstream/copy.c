@@ -9,10 +9,10 @@
  * snapshot, which must see all commits that were streamed before it was asked for.  The stream goes
  * on meanwhile, and a row that it changes is left out of the batch.
  *
- * Without a key, each row must come once, and the stream sends nothing of the leaf.  The batches
- * share one snapshot, and changes that it does not see go to a spool, which the copy sends after
- *its last batch.  That starts over if it is interrupted.  So of a large leaf, it is left only the
- *newer rows: see cutoff.c.
+ * Without a key, each row must come once, and the stream sends nothing of the leaf.  The
+ * batches share one snapshot, and changes that it does not see go to a spool, which the copy
+ * sends after its last batch.  That starts over if it is interrupted.  So of a large leaf, it
+ * is left only the newer rows: see cutoff.c.
  *
  * Neither reads before all transactions have ended that were running when it began.  Those may have
  * changed the leaf before it was published, or have been streamed without being visible.

@@ -2,17 +2,18 @@
  * cutoff.c
  *		Copying the older rows of a leaf without a key, under short snapshots.
  *
- * Each row must come once, and pgoutput does not say where in the heap a change took place.  But no
- * transaction can add a row whose xmin is below an xid that all earlier ones had ended by.  So
- *those older rows are read in the order of their TIDs, each batch under its own snapshot, and that
- *can be resumed.  A last snapshot then counts them, and reads the newer ones.
+ * Each row must come once, and pgoutput does not say where in the heap a change took place.
+ * But no transaction can add a row whose xmin is below an xid that all earlier ones had ended
+ * by.  So those older rows are read in the order of their TIDs, each batch under its own
+ * snapshot, and that can be resumed.  A last snapshot then counts them, and reads the newer
+ * ones.
  *
  * Invariants:
  *
  * - Whether a row is older depends on its xmin alone.  A frozen one may look newer, and is then
  *	 merely read later.
  * - The older rows only ever get fewer, and stay in their places.  So each one that the last
- *snapshot sees has been sent, and if it sees as many as were sent, they are the same.
+ *	 snapshot sees has been sent, and if it sees as many as were sent, they are the same.
  * - If it sees fewer, a row was updated or deleted after it had been sent.  Nothing tells which, so
  *	 the copy starts over under one snapshot.
  */

@@ -2,15 +2,15 @@
  * event.c
  *		Following an upstream's DDL, and changes of the rules.
  *
- * Locally, a replay reads the catalogs and the rules as they were, and so decides alike.  Here it
- * cannot, so each decision is made once, and stored before anything that depends on it is sent.  An
- * event is one transaction on our catalog, which stores new descriptions, the captured tables and
- * the copies that follow.c derives from them, and the markers to send.  A replay sends those
- *markers again, and makes no event up to the last one's position.
+ * Locally, a replay reads the catalogs and the rules as they were, and so decides alike.  Here
+ * it cannot, so each decision is made once, and stored before anything that depends on it is
+ * sent.  An event is one transaction on our catalog, which stores new descriptions, the
+ * captured tables and the copies that follow.c derives from them, and the markers to send.  A
+ * replay sends those markers again, and makes no event up to the last one's position.
  *
- * A replay then has only the new state, and must not send an earlier change by that.  So a leaf
- * whose rows would differ is sealed: the event waits until its rows have landed, and a replay
- *passes over them.
+ * A replay then has only the new state, and must not send an earlier change by that.  So a
+ * leaf whose rows would differ is sealed: the event waits until its rows have landed, and a
+ * replay passes over them.
  */
 #include "postgres.h"
 

@@ -2,8 +2,9 @@
  * receive.c
  *		Reading an upstream's replication stream.
  *
- * A row's position is formed as it is locally: from the LSN of its commit, which Begin has, and
- *that of its own record, which comes with each change.  Neither depends on where a replay starts.
+ * A row's position is formed as it is locally: from the LSN of its commit, which Begin has,
+ * and that of its own record, which comes with each change.  Neither depends on where a replay
+ * starts.
  *
  * Reading begins where the slot stands, which may be before resume_lsn.  What comes again is not
  * sent again, but shows whether the upstream still has the history that we read.
