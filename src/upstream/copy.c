@@ -379,7 +379,7 @@ advance_leaf(Copier *copier, Copy *copy)
 	}
 	if (fetch->nrows > 0 && copier->range && !is_single(copier->range))
 		adapt_batch_rows(copier, copy);
-	if (fetch_is_exhausted(fetch))
+	if (copier->range && fetch_is_exhausted(fetch))
 		skip_to_block(copier, copier->range, fetch->end_block);
 
 	receive_begin_rows(copier->state);
