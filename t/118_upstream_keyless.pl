@@ -56,12 +56,21 @@ sub insert_some
 
 sub crash { my ($node) = @_; $node->stop('immediate'); return $node->start; }
 
+# It must not strike later, under the copy's last snapshot.
+sub lose_request
+{
+	my $faults = $t->counter('faults');
+	$t->fault('lose_request', skip => int rand 3);
+	$t->wait_until('a lost request', sub { $t->counter('faults') > $faults });
+	return read_on();
+}
+
 for my $seed (RandomWork::seeds(1))
 {
 	srand $seed;
 	create_table();
 	begin_copy(int rand 2, channels => RandomWork::pick(1, 3));
-	for my $mishap (sub { crash($t->node) }, sub { crash($t->source) }, sub { $t->fault('lose_request', skip => int rand 3) })
+	for my $mishap (sub { crash($t->node) }, sub { crash($t->source) }, \&lose_request)
 	{
 		insert_some();
 		$mishap->();
