@@ -56,6 +56,9 @@ for my $seed (RandomWork::seeds(2))
 	# Many statements fail, as when a name is taken; the others go on.
 	$t->node->psql('postgres', join('', "\\set ON_ERROR_ROLLBACK on\n", map { "$_;\n" } map { transaction($pipeline) } 1 .. 30),
 		on_error_stop => 0, stdout => \my $out, stderr => \my $err);
+
+	# The steps may have left no table to compare.
+	$t->sql(join ';', create('a.last'), "SELECT sfpipe_add_table('$pipeline', 'a.last')");
 	$t->catch_up($pipeline);
 	is( $t->snowflake("SELECT source FROM ANALYTICS.$pipeline._SFPIPE_${pipeline}_TABLES WHERE state = 'current' ORDER BY 1"),
 		$t->sql("$tables AND state <> 'failed' ORDER BY relation::text"),
