@@ -115,4 +115,13 @@ $t->wait_for_state('P', 'failed');
 $t->sql("SELECT sfpipe_remove_table('P', 't'), sfpipe_resume('P')");
 is($t->sql("SELECT sfpipe_wait('P')"), 't', 'removing the table is a cure');
 
+# PostgreSQL cleans up after this error with the value's chunks still in hand.
+$t->sql("SELECT sfpipe_add_table('P', 'keyed', backfill => false)");
+$t->sql("BEGIN; SAVEPOINT a; INSERT INTO keyed VALUES (1, 0, 'small'); RELEASE a;
+	SAVEPOINT b; INSERT INTO keyed VALUES (2, 0, noise(6000000)); COMMIT");
+$t->wait_for_state('P', 'failed');
+$t->sql("SELECT sfpipe_set('P', 'on_oversize_value', 'split'), sfpipe_resume('P')");
+is(Replay::compare($t, 'P', 'keyed'), '', 'a value in a subtransaction stops the pipeline, and can then be split');
+unlike(slurp_file($t->node->logfile), qr/terminated by signal/, 'no error has crashed the worker');
+
 done_testing();

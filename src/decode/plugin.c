@@ -13,8 +13,10 @@
 #include "mb/pg_wchar.h"
 #include "replication/output_plugin.h"
 #include "replication/snapbuild.h"
+#include "storage/ipc.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
+#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "decode/changes.h"
@@ -33,8 +35,9 @@ typedef struct PluginState
 {
 	RowStyle style;
 	Capture *capture;
-	bool has_view;	   /* the catalogs have changed since the transaction's first change */
-	SnapshotData view; /* see make_view() */
+	ReorderBufferTXN *open_txn; /* from its begin to its commit, if it has subtransactions */
+	bool has_view;				/* the catalogs have changed since the transaction's first change */
+	SnapshotData view;			/* see make_view() */
 } PluginState;
 
 static void
@@ -192,12 +195,39 @@ leave_view(Snapshot at_change)
 		SetupHistoricSnapshot(at_change, HistoricSnapshotGetTupleCids());
 }
 
+/*
+ * Works around a use after free in PostgreSQL.  After an error, ReorderBufferCleanupTXN() frees the
+ * subtransactions, and only then the TOAST chunks of the row at hand, which may point to one.  So
+ * hide them from it.  They go with the decoding context, which no error leaves in use.
+ */
+static void
+keep_subtransactions(void *arg)
+{
+	ReorderBufferTXN *txn = proc_exit_inprogress ? NULL : ((PluginState *) arg)->open_txn;
+
+	if (txn && txn->toast_hash)
+		dlist_init(&txn->subtxns);
+}
+
+/* Decoding aborts its own transaction just before that clean-up, whoever has raised the error. */
+static void
+keep_subtransactions_on_error(PluginState *state, ReorderBufferTXN *txn)
+{
+	MemoryContextCallback *callback = MemoryContextAlloc(CurTransactionContext, sizeof(*callback));
+
+	*callback = (MemoryContextCallback){.func = keep_subtransactions, .arg = state};
+	MemoryContextRegisterResetCallback(CurTransactionContext, callback);
+	state->open_txn = txn;
+}
+
 static void
 plugin_begin(LogicalDecodingContext *context, ReorderBufferTXN *txn)
 {
 	PluginState *state = context->output_plugin_private;
 	Snapshot at_commit = current_historic_snapshot(context->snapshot_builder);
 
+	if (txn->nsubtxns > 0)
+		keep_subtransactions_on_error(state, txn);
 	if (state->capture == NULL)
 		state->capture = create_caller_capture(context, &state->style);
 
@@ -237,6 +267,7 @@ plugin_truncate(LogicalDecodingContext *context, ReorderBufferTXN *txn, int nrel
 static void
 plugin_commit(LogicalDecodingContext *context, ReorderBufferTXN *txn, XLogRecPtr commit_lsn)
 {
+	((PluginState *) context->output_plugin_private)->open_txn = NULL;
 	changes_commit(capture_of(context));
 }
 
