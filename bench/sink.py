@@ -14,7 +14,7 @@ import zstandard
 from emulator.tls import make_context
 from emulator.web import Json, Reply, Request, json_reply, serve
 
-CHANNEL_BYTES_PER_SECOND = 20 * 1024 * 1024
+CHANNEL_BYTES_PER_SECOND = 20_000_000
 CHANNEL_REQUESTS_PER_SECOND = 10
 ROUND_TRIP_SECONDS = 0.05
 COMMIT_SECONDS = 5
