@@ -8,14 +8,8 @@ use PostgreSQL::Test::Utils;
 use Replay;
 use Test::More;
 
-plan skip_all => 'release 0.1.0 is built from git\'s history: run "git fetch --unshallow" in a clone'
-  unless -e "$ENV{SFPIPE_RELEASE}/snowflake_pipe.so";
-
 # 0.1.0's requests of several statements work only where a parameter's letter case is ignored.
-my $t = PipeTest->new(
-	version => '0.1.0',
-	conf => "dynamic_library_path = '$ENV{SFPIPE_RELEASE}:\$libdir'",
-	settings => { commit_delay => 0.02, accept_release_0_1 => \1 });
+my $t = PipeTest->new_released(commit_delay => 0.02, accept_release_0_1 => \1);
 my @tables = qw(orders notes events big);
 my $writes = 0;
 

@@ -6,13 +6,7 @@ use warnings;
 use PipeTest;
 use Test::More;
 
-plan skip_all => 'release 0.1.0 is built from git\'s history: run "git fetch --unshallow" in a clone'
-  unless -e "$ENV{SFPIPE_RELEASE}/snowflake_pipe.so";
-
-my $t = PipeTest->new(
-	version => '0.1.0',
-	conf => "dynamic_library_path = '$ENV{SFPIPE_RELEASE}:\$libdir'",
-	settings => { commit_delay => 0 });
+my $t = PipeTest->new_released(commit_delay => 0);
 my %options = (mirror_schema => 'app', flush_interval => '10ms', commit_poll_interval => '10ms');
 
 sub count_in_log

@@ -8,14 +8,9 @@ use PipeTest;
 use Test::More;
 
 plan skip_all => 'needs SeaweedFS: put weed on the PATH, or name it in WEED' unless Bucket::program();
-plan skip_all => 'release 0.1.0 is built from git\'s history: run "git fetch --unshallow" in a clone'
-  unless -e "$ENV{SFPIPE_RELEASE}/snowflake_pipe.so";
 
 my $bucket = Bucket->new;
-my $t = PipeTest->new(
-	version => '0.1.0',
-	conf => "dynamic_library_path = '$ENV{SFPIPE_RELEASE}:\$libdir'",
-	settings => { object_store => $bucket->{url}, commit_delay => 0, accept_release_0_1 => \1 });
+my $t = PipeTest->new_released(object_store => $bucket->{url}, commit_delay => 0, accept_release_0_1 => \1);
 
 sub write_and_drain
 {

@@ -10,6 +10,7 @@ use IPC::Open2;
 use JSON::XS;
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
+use Test::More ();
 use Time::HiRes qw(sleep time);
 
 my $json = JSON::XS->new->latin1->canonical->allow_nonref;
@@ -27,6 +28,19 @@ sub new
 	$self->sql('CREATE EXTENSION snowflake_pipe' . ($args{version} ? " VERSION '$args{version}'" : ''));
 	$self->create_connection('default');
 	return $self;
+}
+
+# The same with release 0.1.0 and its library.  Skips the test if that has not been built.
+sub new_released
+{
+	my ($class, %settings) = @_;
+
+	Test::More::plan(skip_all => 'release 0.1.0 is built from git\'s history: run "git fetch --unshallow" in a clone')
+	  unless -e "$ENV{SFPIPE_RELEASE}/snowflake_pipe.so";
+	return $class->new(
+		version => '0.1.0',
+		conf => "dynamic_library_path = '$ENV{SFPIPE_RELEASE}:\$libdir'",
+		settings => \%settings);
 }
 
 sub start_server
