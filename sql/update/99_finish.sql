@@ -11,6 +11,11 @@ ALTER TABLE sfpipe.secret DROP s3_key_id, DROP s3_secret_key;
 
 SELECT sfpipe.store_column_policy(p) FROM sfpipe.pipeline p;
 
+/* 0.1.0 let readers drain the log table, and a pipeline of theirs must not begin to fail for it. */
+UPDATE sfpipe.pipeline SET options = options || '{"check_log_table": "false"}'
+WHERE sfpipe.option_value(options, 'transport') = 'files'
+  AND sfpipe.option_value(options, 'mirror_schema') IS NULL AND NOT options ? 'check_log_table';
+
 /* Drops what 00_begin.sql set aside.  Without CASCADE, so that nothing of a user's goes with it. */
 DO $$
 DECLARE
