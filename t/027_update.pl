@@ -70,9 +70,11 @@ $t->sql("CREATE TABLE docs (n int, body text); ALTER TABLE docs REPLICA IDENTITY
 	COPY (SELECT n, repeat('x', 600000) FROM generate_series(1, 4) n) TO '$copy_file' (FORMAT binary)");
 for my $name (qw(EARLY LATE))
 {
-	$t->start_pipeline($name, 'docs', batch_rows => 1);
+	$t->start_pipeline($name, 'docs', batch_rows => 1, compression => 'none');
 	$t->catch_up($name);
 }
+
+# A fault sees a request's bytes as they are sent, hence no compression.
 $t->fault('error', containing => '"n":3,', count => -1);
 $t->sql($copy_large);
 for my $name (qw(EARLY LATE))
@@ -127,7 +129,7 @@ is($t->sql("SELECT count(*) FILTER (WHERE ok) FROM sfpipe_verify('P')"),
 
 $t->sql("SELECT sfpipe_start('LATE')");
 is(Replay::compare($t, 'LATE', 'docs'), '', "after the update, a record's rows keep the positions that 0.1.0 gave them");
-$t->sql("SELECT sfpipe_drop('EARLY'); SELECT sfpipe_set('LATE', 'compression', 'none'); SELECT sfpipe_set('LATE', 'on_oversize_value', 'split');
+$t->sql("SELECT sfpipe_drop('EARLY'); SELECT sfpipe_set('LATE', 'on_oversize_value', 'split');
 	COPY (SELECT n, repeat('x', 4200000) FROM generate_series(5, 6) n) TO '$copy_file' (FORMAT binary); $copy_large");
 is(Replay::compare($t, 'LATE', 'docs'), '', "a later record's rows can all be split");
 $t->sql("SELECT sfpipe_drop('LATE')");
