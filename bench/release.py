@@ -1,5 +1,7 @@
 """This library against the last release's, on one server that is restarted with each in turn."""
 
+import itertools
+import operator
 import os
 import statistics
 from pathlib import Path
@@ -31,7 +33,9 @@ def compare(rig: Rig, report: Report, transactions: int, repeats: int) -> None:
     _restart_with(rig, paths["old"])
     rig.sql(f"CREATE EXTENSION snowflake_pipe VERSION '{VERSION}'")
     rig.connect()
-    turns = [(side, rig.parked_pipeline("orders")) for _ in range(3 * repeats) for side in paths]
+    # A round is one turn of each, and they take turns at going first.
+    rounds = itertools.islice(itertools.cycle([("old", "new"), ("new", "old")]), 8 * repeats)
+    turns = [(side, rig.parked_pipeline("orders")) for sides in rounds for side in sides]
     rig.sql(f"CALL load_orders({transactions}); VACUUM ANALYZE orders")
 
     seconds: dict[tuple[str, str], list[float]] = {}
@@ -43,7 +47,10 @@ def compare(rig: Rig, report: Report, transactions: int, repeats: int) -> None:
         copy = rig.run_pipeline(rig.define_pipeline("orders", backfill="true"), rows)
         seconds.setdefault(("backfill", side), []).append(copy.seconds)
 
-    # One lucky turn would decide between the best times, which differ by less than turns do.
+    # A machine's speed drifts by more than the libraries differ, so compare within each round.
     for what in "catch-up", "backfill":
-        ratio = statistics.median(seconds[what, "new"]) / statistics.median(seconds[what, "old"])
-        report.figure(f"release: {what}, time against {VERSION}", ratio, "x", at_most=1.05)
+        ratios = map(operator.truediv, seconds[what, "new"], seconds[what, "old"])
+        lower, median, upper = statistics.quantiles(ratios, n=4)
+        report.figure(f"release: {what}, time against {VERSION}", median, "x", at_most=1.05)
+        report.figure(f"release: {what}, lower quartile of the rounds", lower, "x")
+        report.figure(f"release: {what}, upper quartile of the rounds", upper, "x")

@@ -30,7 +30,7 @@ max_wal_size = 20GB
 checkpoint_timeout = 1h
 autovacuum = off
 fsync = off
-max_replication_slots = 32
+max_replication_slots = 128
 max_locks_per_transaction = 256
 """
 
