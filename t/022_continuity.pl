@@ -58,6 +58,17 @@ breaks('a token that is no commit', 'not in this server', sub {
 	my $token = token_at('pg_current_wal_insert_lsn() + 16');
 	write_row();
 	set_token($token) });
+
+# With assertions, PostgreSQL 15 crashes if it is told to read from a page's header.
+for my $place ([ segment => 0 ], [ page => "current_setting('wal_block_size')::int" ])
+{
+	my ($unit, $offset) = @$place;
+	breaks("a token at the start of a $unit of the WAL", 'not in this server', sub {
+		$t->sql("SELECT pg_logical_emit_message(false, 'filler', ''), pg_switch_wal(),
+			pg_logical_emit_message(false, 'filler', repeat('x', 100000))");
+		write_row();
+		set_token(token_at("pg_current_wal_lsn() - (pg_walfile_name_offset(pg_current_wal_lsn())).file_offset + $offset")) });
+}
 breaks('an older token', 'is behind', sub { set_token(token_at("'0/8'::pg_lsn")) });
 breaks('a replaced table', '', sub { $t->control('replace_table', pipe => 'P') });
 
