@@ -223,6 +223,11 @@ DECLARE
 	freed text;
 	filters text;
 BEGIN
+	/* Most tables had nothing held back, and the query below is costly to plan. */
+	IF NOT EXISTS (SELECT FROM unnest(former) f WHERE sfpipe.restricts(f)) THEN
+		RETURN;
+	END IF;
+
 	SELECT string_agg(DISTINCT concat(quote_ident(now.name), CASE now.treatment WHEN 'hashed' THEN ' (hashed)' END), ', ')
 	INTO freed
 	FROM unnest(former) f, sfpipe.listed_treatments(f, r.relation) was
