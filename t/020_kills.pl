@@ -67,8 +67,9 @@ for my $run (@channel_counts)
 	$t->fault('stall', %chance, seconds => 1.5, probability => 0.01);
 
 	my $failed = 0;
-	for my $round (1 .. $kills)
+	for my $round (1 .. $kills + 30)
 	{
+		last if $round > $kills && $t->counter('faults') > 0;    # chance may spare the first rounds
 		my $pgbench = start_pgbench();
 		$t->settings(uncommitted_on_open => $round % 2 ? 'discard' : 'as_asked');
 		sleep 0.5 + rand 2;

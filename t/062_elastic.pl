@@ -63,8 +63,10 @@ is(ids(all_landed()), join(',', 1 .. $next - 1), 'a crash with an unacknowledged
 $t->fault($_, count => -1, probability => 0.04) for qw(lose_reply lose_request error_after expired_token);
 $t->fault('error', count => -1, probability => 0.04, status => 429);
 $t->settings(latency => 0.03);
-for my $round (1 .. $ENV{SFPIPE_KILLS} // 4)
+my $kills = $ENV{SFPIPE_KILLS} // 4;
+for my $round (1 .. $kills + 30)
 {
+	last if $round > $kills && $t->counter('faults') > 2;    # chance may spare the first rounds
 	my $appends = $t->counter('append');
 	$t->sql("SELECT sfpipe_resync('E', 'events')") if $round == 2;
 	$t->sql("SELECT sfpipe_set('E', 'max_in_flight', '3')") if $round == 3;

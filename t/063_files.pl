@@ -108,15 +108,20 @@ for my $call (qw(insert_files insert_report load_history bucket_put bucket_head 
 	$t->fault('delay', on => $call, count => -1, probability => 0.02, seconds => 0.3);
 	$t->fault('garbage', on => $call, count => -1, probability => 0.05) unless $call eq 'bucket_head';
 }
-for my $round (1 .. $ENV{SFPIPE_KILLS} // 3)
+
+# Chance may spare a few rounds, so more follow until it has not.
+sub faults_have_struck { return $t->counter('faults') > 0 && $t->counter('bucket_faults') > 4; }
+my $kills = $ENV{SFPIPE_KILLS} // 3;
+for my $round (1 .. $kills + 30)
 {
+	last if $round > $kills && faults_have_struck();
 	my $loaded = $t->counter('files_loaded');
 	$t->sql("SELECT sfpipe_set('F', 'batch_rows', '" . (60 + 37 * $round) . "')");
 	insert(4000);
 	$t->wait_until('a load', sub { $t->counter('files_loaded') > $loaded });
 	kill_worker();
 }
-ok($t->counter('faults') > 0 && $t->counter('bucket_faults') > 4, 'faults did strike');
+ok(faults_have_struck(), 'faults did strike');
 $t->control('clear_faults');
 landed_once('F', 'kills and faults');
 

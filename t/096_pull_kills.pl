@@ -44,7 +44,7 @@ for my $table (qw(a b))
 		$t->sql("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'PgSleep'");
 		generation($table) eq "400|$round|$round" });
 }
-cmp_ok($t->counter('faults'), '>', 0, 'faults did strike');
+ok($t->wait_until('a fault', sub { $t->counter('faults') > 0 }), 'faults did strike');
 
 $t->sql("SELECT sfpipe_schedule_pull('a', NULL), sfpipe_drop_pull('b')");
 ok($t->wait_until('the worker to leave',
