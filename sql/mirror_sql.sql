@@ -90,7 +90,7 @@ FROM sfpipe.rehearse_rounds(:'target'::jsonb || '{"soft_delete": true}', jsonb_b
 			pg_temp.marker('T', 'public.t', 111, '{"copy": true}'),
 			pg_temp.marker('C', 'public.t', 112)),
 		'[["T", null, "[\"ID\", \"NOTE\", \"_SFPIPE_DELETED\"]"]]')))
-WHERE statement ~ '^(MERGE INTO|UPDATE|INSERT( OVERWRITE)? INTO) \S+("T"|_COPY_)';
+WHERE statement ~ '^(MERGE INTO|UPDATE|INSERT( OVERWRITE)? INTO) \S+("T"|_COPY_)' OR statement ~ 'HAVING';
 
 -- Without a key.
 SELECT statement || ';'

@@ -103,6 +103,8 @@ sub ddl
 		"ALTER TABLE $table RENAME TO moved; " . dml('moved') . "; ALTER TABLE moved RENAME TO $table",
 		"ALTER TABLE plain SET UNLOGGED; " . dml('plain') . '; ALTER TABLE plain SET LOGGED',
 		"ALTER TABLE plain REPLICA IDENTITY " . pick(qw(FULL DEFAULT DEFAULT NOTHING)),
+		"DELETE FROM plain a USING plain b WHERE a.id = b.id AND a.v < b.v;
+			ALTER TABLE plain DROP CONSTRAINT plain_pkey, ADD PRIMARY KEY (" . pick('id', 'id, v') . ')',
 		"CREATE TABLE fresh (LIKE whole INCLUDING ALL); ALTER TABLE fresh REPLICA IDENTITY FULL;
 			INSERT INTO fresh SELECT * FROM whole WHERE v <> 3; DROP TABLE whole;
 			ALTER TABLE fresh RENAME TO whole",

@@ -378,9 +378,8 @@ static char *
 deparse_deletion(const Target *target, const Mirror *mirror, const char *table,
 				 const char *condition)
 {
-	return psprintf("DELETE FROM %s t USING %s s\nWHERE %s\n  AND %s",
-					mirror_qualify(target, mirror, table), helper_object(target, "SPANS"),
-					deparse_has_key(mirror), condition);
+	return psprintf("DELETE FROM %s t USING %s s\nWHERE %s\n  AND %s", table,
+					helper_object(target, "SPANS"), deparse_has_key(mirror), condition);
 }
 
 List *
@@ -415,17 +414,26 @@ deparse_erasure(const Target *target, const Mirror *mirror, const Position *appl
 	if (moves > 0)
 		statements = list_concat(statements, deparse_span_tracing(target, moves));
 	if (mirror->mode->flag_column)
-		statements =
-			lappend(statements,
-					deparse_deletion(target, mirror, mirror->name,
-									 psprintf("s.is_last AND t.%s", mirror->mode->flag_column)));
+	{
+		char *is_kept = psprintf("s.is_last AND t.%s", mirror->mode->flag_column);
+
+		statements = lappend(
+			statements, deparse_deletion(target, mirror,
+										 mirror_qualify(target, mirror, mirror->name), is_kept));
+
+		/* The table has failed during a resync, whose deleted rows the next one takes over. */
+		if (mirror->state == MIRROR_RESYNCING)
+			statements =
+				lappend(statements, deparse_deletion(target, mirror,
+													 mirror_object(target, mirror->side), is_kept));
+	}
 	if (mirror->history)
 		statements =
 			lappend(statements,
-					deparse_deletion(target, mirror, mirror->history,
-									 "t." VALID_TO " IS NOT NULL AND t." VALID_FROM " < s.moment\n"
-									 "  AND (s.after_moment IS NULL OR t." VALID_FROM
-									 " >= s.after_moment)"));
+					deparse_deletion(
+						target, mirror, mirror_qualify(target, mirror, mirror->history),
+						"t." VALID_TO " IS NOT NULL AND t." VALID_FROM " < s.moment\n"
+						"  AND (s.after_moment IS NULL OR t." VALID_FROM " >= s.after_moment)"));
 	statements = lappend(statements, deparse_log_erasure(target, mirror, applied));
 	statements = lappend(
 		statements,

@@ -34,6 +34,9 @@ typedef struct MirrorMode
 	/* A copy is complete in "side" at "time", and is to replace what changes->table holds. */
 	List *(*finish_resync)(const Changes *changes, const char *side, const char *time);
 
+	/* Mends a table in which rows that the mode has kept may share a key.  Optional. */
+	List *(*make_keys_unique)(const Changes *changes);
+
 	/* The live view's query.  "shown" are the QueryColumns that it is to have. */
 	char *(*live_query)(const Changes *changes, const char *pending, const List *shown);
 

@@ -31,10 +31,27 @@ soft_delete_truncate(const Changes *changes, const char *condition, const char *
 							   deparse_removal(changes->mirror, changes->stamp, time), condition));
 }
 
+/* A MERGE would revive every deleted row of a key, and none has a better right to stay. */
+static List *
+soft_delete_make_keys_unique(const Changes *changes)
+{
+	if (!changes->shape->has_key)
+		return NIL;
+	return list_make1(
+		expand("DELETE FROM {table} t USING (\n"
+			   "  SELECT {named} FROM {table} k GROUP BY {keys} HAVING COUNT(*) > 1) s\n"
+			   "WHERE {same} AND t." FLAG,
+			   "table", changes->table, "named",
+			   deparse_columns(changes->keys, "{(}k.{name}{)} AS {alias}", ", "), "keys",
+			   deparse_columns(changes->keys, "{(}k.{name}{)}", ", "), "same",
+			   deparse_columns(changes->keys, "{(}t.{name}{)} {equals} s.{alias}", " AND ")));
+}
+
 /* The rows that the copy lacks join it as deleted ones. */
 static List *
 soft_delete_finish_resync(const Changes *changes, const char *side, const char *time)
 {
+	Changes copy = *changes;
 	List *values = NIL;
 	char *keep;
 	ListCell *cell;
@@ -55,7 +72,11 @@ soft_delete_finish_resync(const Changes *changes, const char *side, const char *
 				  join_strings(values, ", "), "table", changes->table, "same",
 				  deparse_columns(changes->keys, "{(}t.{name}{)} {equals} {(}s.{name}{)}", " AND "),
 				  "current", changes->shape->has_key ? NULL : " AND NOT t." FLAG);
-	return lcons(keep, deparse_overwrite(changes, side));
+
+	/* They may have been stored under another key. */
+	copy.table = side;
+	return list_concat(lcons(keep, soft_delete_make_keys_unique(&copy)),
+					   deparse_overwrite(changes, side));
 }
 
 /* The flag stands where it does in the mirror, so that SELECT * gives the same from both. */
@@ -99,6 +120,7 @@ const MirrorMode soft_delete_mode = {
 	.apply = soft_delete_apply,
 	.truncate = soft_delete_truncate,
 	.finish_resync = soft_delete_finish_resync,
+	.make_keys_unique = soft_delete_make_keys_unique,
 	.live_query = soft_delete_live_query,
 	.enter = soft_delete_enter,
 	.leave = soft_delete_leave,

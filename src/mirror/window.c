@@ -116,9 +116,35 @@ apply_segment(Planner *planner, Cursor *cursor, const Position *high)
 }
 
 static void
+make_keys_unique(Planner *planner, const Mirror *mirror)
+{
+	if (mirror->mode->make_keys_unique)
+		add_statements(planner, mirror->mode->make_keys_unique(whole_table(
+									planner, mirror, receiving_table(planner, mirror))));
+}
+
+/* Whether rows that had different keys under one shape have them under the next. */
+static bool
+keys_stay_distinct(const Shape *before, const Shape *after)
+{
+	ListCell *cell;
+
+	foreach(cell, before->columns)
+	{
+		const ShapeColumn *was = lfirst(cell);
+		const ShapeColumn *column = shape_find_column(after, was->number);
+
+		if (was->is_key && (column == NULL || !column->is_key))
+			return false;
+	}
+	return before->has_key;
+}
+
+static void
 apply_shape(Planner *planner, Cursor *cursor, const Marker *marker)
 {
 	Mirror *mirror = cursor->mirror;
+	const Shape *former = mirror->shape;
 
 	if (marker->end == CAPTURE_FAILED || marker->end == CAPTURE_REMOVED)
 	{
@@ -136,6 +162,15 @@ apply_shape(Planner *planner, Cursor *cursor, const Marker *marker)
 		mirror->state = MIRROR_DROPPED;
 	else if (mirror->state == MIRROR_DROPPED)
 		mirror->state = MIRROR_CURRENT;
+
+	if (mirror->shape && (former ? !keys_stay_distinct(former, mirror->shape) : mirror->filled))
+		make_keys_unique(planner, mirror);
+}
+
+static void
+empty_table(Planner *planner, const char *table)
+{
+	add_statements(planner, list_make1(psprintf("DELETE FROM %s", table)));
 }
 
 /* Sets some of its MirrorColumns to NULL in one of a mirror's tables. */
@@ -167,7 +202,7 @@ clear_columns(Planner *planner, const char *table, const List *columns, bool has
  * readers see meanwhile nor in deleted ones.  Release 0.1.0 did not say which were withheld.
  */
 static void
-clear_dropped_columns(Planner *planner, const Mirror *mirror)
+clear_dropped_columns(Planner *planner, const Mirror *mirror, bool keeps_side)
 {
 	List *columns = NIL;
 	ListCell *cell;
@@ -181,6 +216,8 @@ clear_dropped_columns(Planner *planner, const Mirror *mirror)
 	}
 	clear_columns(planner, mirror_qualify(planner->target, mirror, mirror->name), columns,
 				  metadata_has_stamps(mirror));
+	if (keeps_side)
+		clear_columns(planner, mirror_object(planner->target, mirror->side), columns, false);
 }
 
 /*
@@ -218,8 +255,11 @@ clear_withheld_columns(Planner *planner, const Mirror *mirror, const Marker *mar
 
 	/* Rows without their key would stay for ever as deleted ones. */
 	if (clears_key && mirror->mode->flag_column)
-		add_statements(planner, list_make1(psprintf("DELETE FROM %s",
-													mirror_qualify(target, mirror, mirror->name))));
+	{
+		empty_table(planner, mirror_qualify(target, mirror, mirror->name));
+		if (mirror->state == MIRROR_RESYNCING)
+			empty_table(planner, mirror_object(target, mirror->side));
+	}
 	clear_columns(planner, mirror_qualify(target, mirror, mirror->name), columns,
 				  metadata_has_stamps(mirror));
 	if (mirror->state == MIRROR_RESYNCING)
@@ -237,11 +277,17 @@ opens_resync(const Mirror *mirror, const Marker *marker)
 static void
 apply_truncation(Planner *planner, Mirror *mirror, const Marker *marker)
 {
-	if (opens_resync(mirror, marker))
+	/*
+	 * When a resync starts over, only the side table has the last values of the rows that were
+	 * deleted meanwhile.  Erasure relies on a kept row being the last that had its key.
+	 */
+	bool keeps_side =
+		mirror->state == MIRROR_RESYNCING && mirror->mode->flag_column && mirror->shape->has_key;
+
+	if (opens_resync(mirror, marker) && !keeps_side)
 	{
 		mirror->state = MIRROR_RESYNCING;
-		add_statements(planner,
-					   list_make1(psprintf("DELETE FROM %s", receiving_table(planner, mirror))));
+		empty_table(planner, receiving_table(planner, mirror));
 	}
 	else
 	{
@@ -253,9 +299,13 @@ apply_truncation(Planner *planner, Mirror *mirror, const Marker *marker)
 									condition, deparse_time(marker->time)));
 		if (marker->opens_copy && mirror->state == MIRROR_CURRENT)
 			mirror->state = MIRROR_BACKFILLING;
+
+		/* Rows that were out of date may share a key that the source has been given since. */
+		if (marker_truncates_table(marker) && marker->opens_copy)
+			make_keys_unique(planner, mirror);
 	}
 	if (marker_truncates_table(marker) && marker->opens_copy)
-		clear_dropped_columns(planner, mirror);
+		clear_dropped_columns(planner, mirror, keeps_side);
 }
 
 static void

@@ -380,6 +380,18 @@ HISTORY_AND_ERASURE = [
         ),
     ),
     Probe(
+        "a DELETE uses a grouped query of its own table",
+        "SELECT n, gone FROM {schema}.rekeyed ORDER BY 1",
+        [["1", "false"], ["2", "true"]],
+        set_up=(
+            "CREATE TABLE {schema}.rekeyed (n NUMBER(38,0), gone BOOLEAN)",
+            "INSERT INTO {schema}.rekeyed VALUES (1, TRUE), (1, FALSE), (2, TRUE)",
+            """DELETE FROM {schema}.rekeyed t USING (
+                SELECT k.n AS c1 FROM {schema}.rekeyed k GROUP BY k.n HAVING COUNT(*) > 1) s
+            WHERE t.n = s.c1 AND t.gone""",
+        ),
+    ),
+    Probe(
         "a DELETE has USING, and an UPDATE has a WITH of its own table in its condition",
         "SELECT n, op FROM {schema}.erased ORDER BY 1",
         [["2", "X"], ["3", "I"]],
