@@ -46,6 +46,8 @@ BEGIN
 			EXECUTE change.statements;
 		EXCEPTION WHEN duplicate_object OR undefined_object THEN
 			NULL; -- another session has just done the same
+		WHEN undefined_table OR undefined_column OR invalid_schema_name THEN
+			NULL; -- or has renamed or dropped something, and the worker's next poll goes by what is there
 		END;
 		changed := changed || change.relid;
 	END LOOP;
