@@ -11,6 +11,7 @@ use UpstreamTest;
 use Verified;
 
 my $t = UpstreamTest->new;
+$t->{late_keys} = qr/named/;
 
 for my $seed (RandomWork::seeds(2))
 {

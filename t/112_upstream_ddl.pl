@@ -8,6 +8,7 @@ use UpstreamTest;
 use Verified;
 
 my $t = UpstreamTest->new(settings => { commit_delay => 0, max_channel_requests => 0 });
+$t->{late_keys} = qr/whole|named/;
 
 for my $name (qw(EXACT POLLED))
 {
@@ -47,6 +48,22 @@ for my $name (qw(EXACT POLLED))
 	$follows->('a new table', 'CREATE TABLE fresh (id int PRIMARY KEY); INSERT INTO fresh VALUES (1)', 'fresh', 1);
 	$follows->('tables swapped under a name', 'BEGIN; CREATE TABLE next (LIKE t INCLUDING ALL); INSERT INTO next SELECT * FROM t
 		WHERE id > 5; DROP TABLE t; ALTER TABLE next RENAME TO t; COMMIT', 't', 1);
+
+	# With the whole old row as the identity, nothing in the stream shows that a key has gone.
+	$run->(q{CREATE TABLE whole (id int PRIMARY KEY, v int); CREATE TABLE named (id int NOT NULL, v int);
+		CREATE UNIQUE INDEX named_key ON named (id); INSERT INTO whole VALUES (1, 1); INSERT INTO named VALUES (1, 1);
+		ALTER TABLE whole REPLICA IDENTITY FULL; ALTER TABLE named REPLICA IDENTITY FULL});
+	$t->sql("SELECT sfpipe_set_table('$name', '$schema.named', 'key', 'id')");
+	$t->catch_up($name);
+	$follows->('a primary key that is rebuilt', 'REINDEX TABLE CONCURRENTLY whole', 'whole', 0);
+	for my $case ([ whole => 'ALTER TABLE whole DROP CONSTRAINT whole_pkey', 'ALTER TABLE whole ADD PRIMARY KEY (id)' ],
+		[ named => 'DROP INDEX named_key', 'CREATE UNIQUE INDEX named_key ON named (id)' ])
+	{
+		my ($table, $drop, $add) = @$case;
+		my $twin = "INSERT INTO $table VALUES (1, 2)";
+		$follows->("$table: a twin while its key is away", "BEGIN; $drop; $twin; DELETE FROM $table WHERE v = 2; $add; COMMIT", $table, 1);
+		$follows->("$table: a twin after its key has gone", "BEGIN; $drop; $twin; COMMIT", $table, 1);
+	}
 
 	if ($exact)
 	{

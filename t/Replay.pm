@@ -6,6 +6,7 @@ use strict;
 use warnings;
 
 use JSON::XS;
+use List::Util qw(maxstr);
 
 my $json = JSON::XS->new->latin1->canonical->allow_nonref;
 
@@ -13,19 +14,23 @@ sub position { return sprintf '%08X-%016X-%016X', @{ $_[0] }{qw(epoch lsn seq)};
 
 # Takes the rows in landing order.  "lenient" names the tables in which a change
 # may meet a row that is missing or already there, as with a row filter or a repair.
+# In those of "late_keys" it may if a copy follows, as when an upstream's key went unnoticed.
 sub new
 {
 	my ($class, $rows, %args) = @_;
 	my $self = bless { tables => {}, ids => {}, faults => [], lenient => $args{lenient} // qr/^$/ },
 	  $class;
-	my (%last, %seen);
+	my (%last, %seen, %last_copy);
 
+	$self->{last_copy} = \%last_copy;
 	for my $row (@$rows)
 	{
 		my $at = $row->{_at} = position($row);
 		$self->fault($row, 'landed twice') if $seen{$at}++;
 		$self->fault($row, 'is out of order') if $at lt($last{ $row->{_channel} } // '');
 		$last{ $row->{_channel} } = $at;
+		$last_copy{ $row->{source} } = maxstr($at, $last_copy{ $row->{source} } // '')
+		  if $args{late_keys} && $row->{op} eq 'T' && $row->{meta} && $row->{source} =~ $args{late_keys};
 	}
 	$self->check_watermarks($rows);
 	$self->apply($_) for sort { $a->{_at} cmp $b->{_at} } grep { $_->{op} !~ /^[WHE]$/ } @$rows;
@@ -133,7 +138,8 @@ sub apply
 	return push @{ $self->{pieces}{ split_row($row) } }, $row->{meta}{text} if $op eq 'P';
 	$row = $self->put_together($row) if $row->{meta};
 
-	my $strict = !$table->{copying} && $row->{source} !~ $self->{lenient};
+	my $strict = !$table->{copying} && $row->{source} !~ $self->{lenient}
+	  && $row->{_at} gt($self->{last_copy}{ $row->{source} } // '');
 	my $new = $row->{new} && $self->numbered($table, $row, $row->{new});
 	if ($op eq 'U' || $op eq 'D')
 	{
@@ -193,7 +199,7 @@ sub compare
 {
 	my ($t, $pipeline, @tables) = @_;
 	$t->catch_up($pipeline);
-	return Replay->new([ $t->landed($pipeline) ], lenient => $t->{lenient})->differences($t, @tables);
+	return Replay->new([ $t->landed($pipeline) ], %$t{qw(lenient late_keys)})->differences($t, @tables);
 }
 
 1;

@@ -25,6 +25,7 @@ RETURN $$SELECT system_identifier || '/' || oid FROM pg_control_system(), pg_dat
 /*
  * An object with the description of each relation "c" for which "chosen" holds, by its OID.
  * "reader" is the role whose rights count.  src/catalog/remote_description.c reads it.
+ * An index has the "id" of its constraint, if any, which outlasts REINDEX CONCURRENTLY.
  * OFFSET 0 keeps to lookups by index, whatever the planner guesses of a recursive query.
  */
 CREATE FUNCTION sfpipe.upstream_description_query(name text, chosen text, reader text) RETURNS text
@@ -46,7 +47,9 @@ SELECT sfpipe.expand($$SELECT coalesce(jsonb_object_agg(c.oid, jsonb_strip_nulls
 		'rows', c.reltuples, 'pages', c.relpages),
 	'indexes', (
 		SELECT jsonb_agg(jsonb_build_object('name', x.relname, 'primary', indisprimary,
-				'identity', is_identity, 'columns', k.columns)
+				'identity', is_identity, 'columns', k.columns, 'id', coalesce((
+					SELECT oid FROM pg_constraint
+					WHERE conrelid = c.oid AND conindid = indexrelid AND contype IN ('p', 'u')), indexrelid)::int8)
 			ORDER BY is_identity DESC, indisprimary DESC, x.relname)
 		FROM pg_index i JOIN pg_class x ON x.oid = indexrelid, LATERAL (
 			SELECT CASE c.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident ELSE false END

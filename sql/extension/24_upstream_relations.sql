@@ -90,6 +90,17 @@ BEGIN
 END $$;
 
 /*
+ * Whether an index has gone that may have been the key of a leaf with REPLICA IDENTITY FULL.  Neither
+ * the stream nor the event trigger says when, so rows with equal keys may have been taken for one.
+ */
+CREATE FUNCTION sfpipe.has_lost_key(c sfpipe.redescription) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+	SELECT c.old ->> 'identity' = 'f' AND EXISTS (
+		SELECT FROM jsonb_array_elements(c.old -> 'indexes') i
+		WHERE ((i -> 'primary')::boolean OR NOT c.old -> 'indexes' @> '[{"primary": true}]')
+		  AND (c.new -> 'indexes' @> jsonb_build_array(jsonb_build_object('id', i -> 'id'))) IS NOT TRUE)
+$$;
+
+/*
  * Whether a leaf's rows may have changed in a way that the stream has not shown.  A new file alone
  * is a TRUNCATE, which it has, or a VACUUM FULL; a rewrite that changes values alters a column too.
  * What a poll finds may also have happened in any order, with rows between.
@@ -100,6 +111,7 @@ LANGUAGE sql IMMUTABLE AS $$
 		c.old #> '{storage,file}' <> c.new #> '{storage,file}'
 			AND c.old #> '{storage,columns}' IS DISTINCT FROM c.new #> '{storage,columns}'
 		OR c.old ? 'published' AND coalesce(c.new ->> 'published', '') NOT IN ('all', c.old ->> 'published')
+		OR sfpipe.has_lost_key(c)
 		OR is_polled AND (c.old #> '{storage,membership}' <> c.new #> '{storage,membership}'
 			OR EXISTS (SELECT FROM sfpipe.matching_columns(c, 'name') WHERE old -> 'n' <> new -> 'n'))), false)
 $$;
