@@ -66,8 +66,8 @@ for my $kill (1 .. $kills)
 	read_mirrors('_LIVE');
 
 	# The request outlives its worker, and runs while the next one is at work.
-	$t->fault('delay', on => 'statement', containing => 'MERGE', seconds => rand 2);
 	my $faults = $t->counter('faults');
+	$t->fault('delay', on => 'statement', containing => 'MERGE', seconds => rand 2);
 	$t->wait_until('a delayed round', sub { read_mirrors(''); $t->counter('faults') > $faults });
 
 	my $column = $kill % 3 ? 'mirror_pid' : 'pid';
