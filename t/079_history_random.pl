@@ -12,7 +12,7 @@ use Verified;
 
 my $t = PipeTest->new(conf => 'track_commit_timestamp = on');
 my @tables = qw(plain composite keyless parted filtered);
-my %keys = (plain => ['ID'], composite => [qw(V TAG ID)], parted => [qw(_SFPIPE_PART ID)], filtered => ['ID']);
+my %keys = (plain => [qw(ID V)], composite => [qw(V TAG ID)], parted => [qw(_SFPIPE_PART ID)], filtered => ['ID']);
 
 sub rows { my ($query) = @_; return @{ $t->control('sql', statement => $query) }; }
 sub microseconds { my ($column) = @_; return "DATE_PART(epoch_microsecond, $column)"; }
@@ -95,11 +95,24 @@ sub fetch_changed
 	return scalar @rows;
 }
 
+sub key_constraint { my ($schema) = @_; return $t->sql("SELECT oid FROM pg_constraint WHERE conrelid = '$schema.plain'::regclass AND contype = 'p'"); }
+
+# The DDL gives "plain" the key (id) or (id, v), and its copy has the wider one.  So the copy keeps
+# an id's former values of v, and the deleted rows that a change of key removes from the mirror.
+sub forget_replaced
+{
+	my ($copy, $whole, $has_new_key) = @_;
+	my %ids = map { $_->{ID} => 1 } values %$whole;
+	delete @$copy{ grep { !$whole->{$_} && ($has_new_key || $ids{ $copy->{$_}{ID} }) } keys %$copy };
+	return;
+}
+
 for my $seed (RandomWork::seeds(1))
 {
 	my $pipeline = RandomWork::begin($t, $seed, mirror_schema => "R$seed", mirror_interval => '200ms', soft_delete => 'on',
 		mirror_metadata => 'on', heartbeat_interval => '300ms', drop_columns => $seed % 2 ? 'on' : 'off');
 	my $schema = lc $pipeline;
+	my $first_key = key_constraint($schema);
 	my %copies = map { $_ => {} } keys %keys;
 	my $follow = sub { eval { fetch_changed($pipeline, $_, $copies{$_}) } // note "a fetch met DDL: $@" for keys %keys };
 
@@ -147,6 +160,7 @@ for my $seed (RandomWork::seeds(1))
 
 			fetch_changed($pipeline, $table, $copies{$table});
 			fetch_changed($pipeline, $table, \my %whole);
+			forget_replaced($copies{$table}, \%whole, key_constraint($schema) != $first_key) if $table eq 'plain';
 			is_deeply($copies{$table}, \%whole, "$table: the incremental copy is equal");
 		}
 	};
