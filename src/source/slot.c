@@ -9,13 +9,19 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "access/transam.h"
 #include "access/xlog.h"
 #include "access/xlogutils.h"
 #include "miscadmin.h"
+#include "replication/decode.h"
 #include "replication/logical.h"
 #include "replication/slot.h"
 #include "storage/fd.h"
+#include "storage/lmgr.h"
+#include "storage/procarray.h"
+#include "storage/standby.h"
 #include "utils/builtins.h"
+#include "utils/resowner.h"
 
 #include "source/slot.h"
 
@@ -112,9 +118,68 @@ slot_count_free(void)
 	return count;
 }
 
+#define LOCAL_WAL \
+	XL_ROUTINE(.page_read = read_local_xlog_page, .segment_open = wal_segment_open, \
+			   .segment_close = wal_segment_close)
+
+static void
+wait_for_running_transactions(void)
+{
+	RunningTransactions running = GetRunningTransactionData();
+
+	LWLockRelease(ProcArrayLock);
+	LWLockRelease(XidGenLock);
+	for (int i = 0; i < running->xcnt; i++)
+		XactLockTableWait(running->xids[i], NULL, NULL, XLTW_None);
+}
+
+/* Moves the acquired slot to a new record of the running transactions, decoding no changes. */
+static void
+advance_to_present(void)
+{
+	ResourceOwner owner = CurrentResourceOwner;
+	XLogRecPtr end = LogStandbySnapshot();
+	LogicalDecodingContext *context =
+		CreateDecodingContext(InvalidXLogRecPtr, NIL, true, LOCAL_WAL, NULL, NULL, NULL);
+
+	XLogFlush(end);
+	XLogBeginRead(context->reader, MyReplicationSlot->data.restart_lsn);
+	while (context->reader->EndRecPtr < end)
+	{
+		char *error = NULL;
+
+		CHECK_FOR_INTERRUPTS();
+		if (XLogReadRecord(context->reader, &error) == NULL)
+			elog(ERROR, "could not read WAL for a new slot: %s", error ? error : "no record");
+		LogicalDecodingProcessRecord(context, context->reader);
+	}
+	CurrentResourceOwner = owner;
+	LogicalConfirmReceivedLocation(end);
+	FreeDecodingContext(context);
+}
+
+/*
+ * While a new slot waits for older transactions, PostgreSQL overlooks the commit of newer ones, and
+ * may then decode with the catalog as it was before their DDL.  The snapshots that it saves once it
+ * is consistent are right, so this moves the acquired slot on until it restarts from one of those.
+ */
+static void
+leave_first_snapshot(void)
+{
+	XLogRecPtr consistent_lsn = MyReplicationSlot->data.confirmed_flush;
+
+	advance_to_present();
+	while (MyReplicationSlot->data.restart_lsn < consistent_lsn)
+	{
+		wait_for_running_transactions();
+		advance_to_present();
+	}
+}
+
 XLogRecPtr
 slot_create(const char *name)
 {
+	TransactionId next_xid = ReadNextTransactionId();
 	LogicalDecodingContext *context;
 	XLogRecPtr start_lsn;
 
@@ -126,13 +191,12 @@ slot_create(const char *name)
 	create_logical_slot(name, RS_EPHEMERAL);
 	PG_TRY();
 	{
-		context = CreateInitDecodingContext(PLUGIN_NAME, NIL, false, InvalidXLogRecPtr,
-											XL_ROUTINE(.page_read = read_local_xlog_page,
-													   .segment_open = wal_segment_open,
-													   .segment_close = wal_segment_close),
+		context = CreateInitDecodingContext(PLUGIN_NAME, NIL, false, InvalidXLogRecPtr, LOCAL_WAL,
 											NULL, NULL, NULL);
 		DecodingContextFindStartpoint(context);
 		FreeDecodingContext(context);
+		if (ReadNextTransactionId() != next_xid)
+			leave_first_snapshot();
 
 		SpinLockAcquire(&MyReplicationSlot->mutex);
 		MyReplicationSlot->data.persistency = RS_TEMPORARY;

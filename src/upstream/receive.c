@@ -276,6 +276,13 @@ raise_end_of_stream(UpstreamState *state)
 			raise_broken_continuity(psprintf("upstream \"%s\": %s", state->upstream->name,
 											 upstream_error_message(replication)),
 									"A publication of the pipeline's was dropped.");
+
+		/* As with this server's own decoder, one that keeps striking at one place needs a resync.
+		 */
+		if (ERRCODE_TO_CATEGORY(upstream_error_code(replication)) == ERRCODE_INTERNAL_ERROR)
+			ereport(ERROR, errcode(upstream_error_code(replication)),
+					errmsg("upstream \"%s\": %s", state->upstream->name,
+						   upstream_error_message(replication)));
 		upstream_raise_error(replication);
 	}
 	raise_with_action(
