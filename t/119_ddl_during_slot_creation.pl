@@ -5,6 +5,7 @@ use warnings;
 
 use IPC::Run;
 use PipeTest;
+use PostgreSQL::Test::Utils;
 use Test::More;
 use UpstreamTest;
 
@@ -21,7 +22,7 @@ sub wait_for_slot_to_await
 
 sub start_across
 {
-	my ($t, $pipe, $ddl, $after) = @_;
+	my ($t, $pipe, $ddl) = @_;
 
 	hold_xid($t, 'first');
 	my $start = IPC::Run::start([ 'psql', '-Xc', "SELECT sfpipe_start('$pipe')", $t->node->connstr('postgres') ], '>&', \my $output);
@@ -29,8 +30,11 @@ sub start_across
 	hold_xid($t, 'second');
 	$t->source_sql("$ddl; COMMIT PREPARED 'first'");
 	wait_for_slot_to_await($t, 'second');
-	$t->source_sql("INSERT INTO t (id) VALUES (1); COMMIT PREPARED 'second'");
-	$t->source_sql($after);
+
+	# The third writes while the catalog is out of date, and commits after the slot is consistent.
+	$t->source_sql("BEGIN; INSERT INTO t (id) VALUES (1); PREPARE TRANSACTION 'third'; COMMIT PREPARED 'second'");
+	$t->wait_until('the slot', sub { $t->source_sql('SELECT 1 FROM pg_replication_slots WHERE confirmed_flush_lsn IS NOT NULL') });
+	$t->source_sql("COMMIT PREPARED 'third'; INSERT INTO t (id) VALUES (2)");
 	return $start->finish;
 }
 
@@ -42,26 +46,33 @@ sub is_mirrored
 	return is($t->snowflake("SELECT * FROM ANALYTICS.$pipe.T ORDER BY 1"), $t->source_sql('SELECT * FROM t ORDER BY 1'), $what);
 }
 
-my $t = PipeTest->new(conf => $conf);
 my %ddl = (
 	RENAMED_LABEL => q{ALTER TYPE mood RENAME VALUE 'calm' TO 'quiet'},
 	TRUNCATED => 'TRUNCATE t',
 	WIDENED => 'ALTER TABLE t ADD added int DEFAULT 7');
-for my $pipe (sort keys %ddl)
+my $upstream_test = UpstreamTest->new(upstream => { conf => $conf });
+
+for my $t (PipeTest->new(conf => $conf), $upstream_test)
 {
-	$t->sql(q{CREATE TYPE mood AS ENUM ('calm'); CREATE TABLE t (id int PRIMARY KEY, mood mood DEFAULT 'calm')});
-	$t->create_pipeline($pipe, 't', mirror_schema => $pipe);
-	start_across($t, $pipe, $ddl{$pipe}, 'INSERT INTO t (id) VALUES (2)');
-	is_mirrored($t, $pipe, "a local slot knows of $ddl{$pipe}");
-	$t->sql("SELECT sfpipe_drop('$pipe'); DROP TABLE t; DROP TYPE mood");
+	for my $pipe (sort keys %ddl)
+	{
+		$t->source_sql(q{CREATE TYPE mood AS ENUM ('calm'); CREATE TABLE t (id int PRIMARY KEY, mood mood DEFAULT 'calm')});
+		$t->create_pipeline($pipe, 't', mirror_schema => $pipe);
+		start_across($t, $pipe, $ddl{$pipe});
+		is_mirrored($t, $pipe, ($t->has_upstream ? "an upstream's" : 'a local') . " slot knows of $ddl{$pipe}");
+		$t->sql("SELECT sfpipe_drop('$pipe')");
+		$t->source_sql('DROP TABLE t; DROP TYPE mood');
+	}
 }
 
-# An upstream's slot is beyond our reach.  A server that has the bug stops at the second row.
-$t = UpstreamTest->new(upstream => { conf => $conf });
-$t->source_sql('CREATE TABLE t (id int PRIMARY KEY)');
+# A role that cannot change the catalog has no way round it.
+my $t = $upstream_test;
+$t->source_sql('REVOKE TEMPORARY ON DATABASE postgres FROM PUBLIC; SET ROLE app; CREATE TABLE t (id int PRIMARY KEY)');
+$t->connect_with('user=cdc');
 $t->create_pipeline('P', 't', mirror_schema => 'P');
-start_across($t, 'P', 'TRUNCATE t', 'INSERT INTO t VALUES (2)');
+start_across($t, 'P', 'TRUNCATE t');
 my $state = $t->wait_until('an outcome', sub { ($t->status('P', 'state') =~ /^(streaming|failed)$/)[0] });
+like(slurp_file($t->node->logfile), qr/"P" may overlook DDL/, 'which the log says');
 SKIP:
 {
 	skip 'needs an upstream that overlooks the DDL', 1 if $state ne 'failed';

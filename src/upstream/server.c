@@ -212,6 +212,49 @@ create_slot(UpstreamState *state)
 	}
 }
 
+/*
+ * PostgreSQL can overlook DDL that commits while a slot is being made (see source/slot.c), until
+ * the next change of the catalog.  So this makes such a change, and moves the slot past all that
+ * may have been written before it.  Returns where the slot is then.
+ */
+static XLogRecPtr
+leave_first_snapshot(UpstreamState *state, XLogRecPtr consistent_lsn)
+{
+	const char *change_catalog = "CREATE TEMPORARY TABLE sfpipe_new_slot () ON COMMIT DROP";
+	UpstreamConnection *writable = server_writable(state);
+
+	upstream_try(writable, change_catalog, NIL);
+	if (upstream_failed(writable))
+	{
+		ereport(
+			LOG,
+			errmsg(
+				"pipeline \"%s\" may overlook DDL that ran on its upstream while its slot was made: %s",
+				state->pipeline->name, upstream_error_message(writable)),
+			errhint(
+				"If there was any, grant the role TEMPORARY on the database, and make the pipeline anew."));
+		return consistent_lsn;
+	}
+	upstream_run(writable, "SELECT pg_current_xact_id()", NIL);
+	upstream_run_patiently(
+		writable,
+		psprintf("DO $$ BEGIN WHILE pg_snapshot_xmin(pg_current_snapshot()) < %s LOOP"
+				 " PERFORM pg_sleep(0.01); END LOOP; END $$",
+				 quote_literal_cstr(upstream_text(writable, 0))),
+		NIL);
+
+	/* Its commit flushes theirs, which may have been asynchronous. */
+	upstream_run(writable, change_catalog, NIL);
+	await_standby(state);
+	server_refresh_status(state);
+	upstream_run_patiently(
+		state->control,
+		psprintf("SELECT end_lsn FROM pg_replication_slot_advance('%s', '%X/%X')", state->sql.slot,
+				 LSN_FORMAT_ARGS(state->status.flush_lsn)),
+		NIL);
+	return upstream_lsn(state->control, 0);
+}
+
 /* Returns where capture begins.  The tables are stored as they were just before that. */
 XLogRecPtr
 server_create_slot(UpstreamState *state)
@@ -248,7 +291,8 @@ server_create_slot(UpstreamState *state)
 	upstream_store_descriptions(id, true, described, unpublishable, NIL);
 	catalog_commit();
 
-	if ((lsn = create_slot(state)) <= FRONTIER_SLACK || lsn % 2 != 0)
+	lsn = leave_first_snapshot(state, create_slot(state));
+	if (lsn <= FRONTIER_SLACK || lsn % 2 != 0)
 		upstream_reject_reply("an invalid LSN");
 	return lsn - FRONTIER_SLACK;
 }
