@@ -65,8 +65,22 @@ for my $t (PipeTest->new(conf => $conf), $upstream_test)
 	}
 }
 
-# A role that cannot change the catalog has no way round it.
+# Until a checkpoint, a crash puts the slot back to where it was made.
 my $t = $upstream_test;
+$t->source_sql('CREATE TABLE t (id int PRIMARY KEY)');
+$t->create_pipeline('CRASHED', 't', mirror_schema => 'CRASHED');
+$t->settings(stall_commits => \1);
+my $appends = $t->counter('append');
+start_across($t, 'CRASHED', 'TRUNCATE t');
+$t->wait_until('an append', sub { $t->counter('append') > $appends });
+$t->source->stop('immediate');
+$t->source->start;
+$t->settings(stall_commits => \0);
+is_mirrored($t, 'CRASHED', 'a crash of the upstream does not undo that');
+$t->sql("SELECT sfpipe_drop('CRASHED')");
+$t->source_sql('DROP TABLE t');
+
+# A role that cannot change the catalog has no way round it.
 $t->source_sql('REVOKE TEMPORARY ON DATABASE postgres FROM PUBLIC; SET ROLE app; CREATE TABLE t (id int PRIMARY KEY)');
 $t->connect_with('user=cdc');
 $t->create_pipeline('P', 't', mirror_schema => 'P');

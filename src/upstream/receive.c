@@ -74,9 +74,9 @@ receive_start(UpstreamState *state)
 		state->expected_lsn = landed;
 
 	upstream_run(state->replication,
-				 psprintf("START_REPLICATION SLOT %s LOGICAL 0/0 (proto_version '1',"
+				 psprintf("START_REPLICATION SLOT %s LOGICAL %X/%X (proto_version '1',"
 						  " publication_names '%s,%s_inserts', messages 'true')",
-						  slot, slot, slot),
+						  slot, LSN_FORMAT_ARGS(state->slot_lsn), slot, slot),
 				 NIL);
 	if (PQresultStatus(state->replication->result) != PGRES_COPY_BOTH)
 		upstream_reject_reply("no replication stream");
@@ -277,8 +277,7 @@ raise_end_of_stream(UpstreamState *state)
 											 upstream_error_message(replication)),
 									"A publication of the pipeline's was dropped.");
 
-		/* As with this server's own decoder, one that keeps striking at one place needs a resync.
-		 */
+		/* Left undecided, like a local decoder's: if it keeps coming back, it needs a resync. */
 		if (ERRCODE_TO_CATEGORY(upstream_error_code(replication)) == ERRCODE_INTERNAL_ERROR)
 			ereport(ERROR, errcode(upstream_error_code(replication)),
 					errmsg("upstream \"%s\": %s", state->upstream->name,

@@ -370,6 +370,9 @@ server_open_slot(UpstreamState *state)
 			psprintf("replication slot \"%s\" is past where the pipeline left it", slot),
 			"Another host has taken the pipeline over, or something else has read from the slot.");
 
+	/* A crash can undo the advance that leave_first_snapshot() made. */
+	state->slot_lsn = Max(state->slot_lsn, progress->start_lsn + FRONTIER_SLACK);
+
 	state->replication = upstream_connect(state->upstream, FOR_REPLICATION);
 	end = shared_history_end(state);
 

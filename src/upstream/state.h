@@ -87,7 +87,7 @@ typedef struct UpstreamState
 	MemoryContext status_context;
 	ServerStatus status;
 	TimeLineID timeline;
-	XLogRecPtr slot_lsn; /* where the slot was confirmed to when it was opened */
+	XLogRecPtr slot_lsn; /* where streaming begins: where the slot was confirmed or advanced to */
 	XLogRecPtr wanted_lsn;
 	TimestampTz wanted_at;
 
