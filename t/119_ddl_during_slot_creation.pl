@@ -65,20 +65,26 @@ for my $t (PipeTest->new(conf => $conf), $upstream_test)
 	}
 }
 
-# Until a checkpoint, a crash puts the slot back to where it was made.
+# Until a checkpoint, a crash puts the slot back to where it was made.  The trigger writes a row
+# between there and the start of capture.
 my $t = $upstream_test;
-$t->source_sql('CREATE TABLE t (id int PRIMARY KEY)');
+$t->source_sql(<<'SQL');
+CREATE TABLE t (id int PRIMARY KEY);
+CREATE FUNCTION write_row() RETURNS event_trigger LANGUAGE plpgsql
+	AS 'BEGIN INSERT INTO public.t VALUES (txid_current()); END';
+CREATE EVENT TRIGGER write_row ON ddl_command_end WHEN TAG IN ('CREATE TABLE') EXECUTE FUNCTION write_row();
+SQL
 $t->create_pipeline('CRASHED', 't', mirror_schema => 'CRASHED');
 $t->settings(stall_commits => \1);
 my $appends = $t->counter('append');
-start_across($t, 'CRASHED', 'TRUNCATE t');
+$t->sql("SELECT sfpipe_start('CRASHED')");
 $t->wait_until('an append', sub { $t->counter('append') > $appends });
 $t->source->stop('immediate');
 $t->source->start;
 $t->settings(stall_commits => \0);
 is_mirrored($t, 'CRASHED', 'a crash of the upstream does not undo that');
 $t->sql("SELECT sfpipe_drop('CRASHED')");
-$t->source_sql('DROP TABLE t');
+$t->source_sql('DROP TABLE t; DROP FUNCTION write_row CASCADE');
 
 # A role that cannot change the catalog has no way round it.
 $t->source_sql('REVOKE TEMPORARY ON DATABASE postgres FROM PUBLIC; SET ROLE app; CREATE TABLE t (id int PRIMARY KEY)');
