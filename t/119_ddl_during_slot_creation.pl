@@ -8,6 +8,7 @@ use PipeTest;
 use PostgreSQL::Test::Utils;
 use Test::More;
 use UpstreamTest;
+use Verified;
 
 my $conf = 'max_prepared_transactions = 2';
 
@@ -43,7 +44,7 @@ sub is_mirrored
 	my ($t, $pipe, $what) = @_;
 	$t->source_sql('INSERT INTO t (id) VALUES (3)');
 	$t->catch_up($pipe);
-	return is($t->snowflake("SELECT * FROM ANALYTICS.$pipe.T ORDER BY 1"), $t->source_sql('SELECT * FROM t ORDER BY 1'), $what);
+	return subtest $what => sub { Verified::is_mirrored($t, $pipe, 't') };
 }
 
 my %ddl = (
