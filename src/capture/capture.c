@@ -354,3 +354,12 @@ capture_has_lost_name(Capture *capture, const CapturedTable *table)
 	holder = hash_search(capture->name_holders, announced->name, HASH_FIND, NULL);
 	return holder && holder->table != table->relid;
 }
+
+bool
+capture_needs_shape(Capture *capture, const CapturedTable *table, const TableState *state)
+{
+	const TableState *announced = captured_as_announced(table);
+
+	return announced->shape == NULL || strcmp(announced->shape, state->shape) != 0 ||
+		   strcmp(announced->name, state->name) != 0 || capture_has_lost_name(capture, table);
+}

@@ -154,6 +154,10 @@ extern void capture_announce_early(Capture *capture, uint64 seq, CapturedTable *
  */
 extern bool capture_has_lost_name(Capture *capture, const CapturedTable *table);
 
+/* Whether a reader of the log would take the table for something other than "state". */
+extern bool capture_needs_shape(Capture *capture, const CapturedTable *table,
+								const TableState *state);
+
 /* The table as the last S row described it. */
 static inline const TableState *
 captured_as_announced(const CapturedTable *table)

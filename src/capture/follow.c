@@ -395,9 +395,8 @@ follow_table(DdlPass *pass, const AffectedTable *affected)
 		bool reconciles = copy && may_reconcile(pass, before, after);
 
 		/* The log must list every column that a pattern withholds; see mirror/run/predecessor.c. */
-		if (copy || capture->announce_all || announced == NULL || announced->shape == NULL ||
-			strcmp(announced->shape, after->shape) != 0 ||
-			strcmp(announced->name, after->name) != 0 || capture_has_lost_name(capture, table) ||
+		if (copy || capture->announce_all || announced == NULL ||
+			capture_needs_shape(capture, table, after) ||
 			!bms_is_subset(after->rule.excluded_by_pattern, announced->rule.excluded_by_pattern))
 		{
 			const char *shape = capture_new_shape(capture, table, after);

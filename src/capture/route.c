@@ -194,8 +194,7 @@ refresh_shape(Capture *capture, CapturedTable *table, Oid leaf, uint64 seq)
 	if (shape_changed_values(announced, state))
 		capture_note(capture, table->relid)->resync = true;
 
-	if (announced->shape == NULL || strcmp(announced->shape, state->shape) != 0 ||
-		strcmp(announced->name, state->name) != 0 || capture_has_lost_name(capture, table))
+	if (capture_needs_shape(capture, table, state))
 		capture_announce_early(capture, seq, table, state);
 	return state;
 }

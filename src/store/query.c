@@ -55,7 +55,8 @@ catalog_lock(LOCKMODE mode)
 		LockDatabaseObject(ExtensionRelationId, extension, 0, mode);
 }
 
-char *
+/* The extension's version in this database, or NULL if it is not installed. */
+static char *
 catalog_version(void)
 {
 	Relation extensions = table_open(ExtensionRelationId, AccessShareLock);

@@ -14,8 +14,6 @@
 #include "utils/pg_lsn.h"
 #include "utils/timestamp.h"
 
-/* The extension's version in this database, or NULL if it is not installed. */
-extern char *catalog_version(void);
 extern bool catalog_is_current(void);
 
 /* A message if the installed version is not the library's, or else NULL. */
