@@ -183,15 +183,16 @@ publish_landed(Stream *stream)
 
 	publish_tally(stream, &source);
 	LWLockAcquire(shared->lock, LW_EXCLUSIVE);
-	landed->epoch = progress->epoch;
+
+	/* A round must not see an epoch without its S rows, which would look as if it had no tables. */
+	landed->epoch = progress->resume_lsn >= progress->start_lsn ? progress->epoch : 0;
 	landed->lsn = progress->resume_lsn;
 	landed->last_row_lsn = progress->last_row_lsn;
 	if (!XLogRecPtrIsInvalid(source.last_marker_lsn))
 		landed->last_marker_lsn = source.last_marker_lsn;
 
 	/* A change that we have yet to read may be a resync, onto a server with lower LSNs. */
-	if (!source.has_copies && !stream->has_unstored_row_counts &&
-		progress->resume_lsn >= progress->start_lsn &&
+	if (landed->epoch != 0 && !source.has_copies && !stream->has_unstored_row_counts &&
 		stream->entry->changes == stream->changes_seen)
 		landed->complete_lsn = progress->resume_lsn;
 	mirror = stream->entry->pid[WORKER_MIRROR];

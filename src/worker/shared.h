@@ -56,7 +56,7 @@ typedef struct Activity
 /* How far the change log is complete.  Set only once a checkpoint has stored it. */
 typedef struct Landed
 {
-	uint32 epoch;				/* 0 until the stream worker has opened its channels */
+	uint32 epoch;				/* 0 until the S rows that open the epoch have landed */
 	XLogRecPtr lsn;				/* every row of the epoch with a lower lsn has landed, for good */
 	XLogRecPtr last_row_lsn;	/* of the latest row seen to land, W and H rows aside */
 	XLogRecPtr last_marker_lsn; /* see encode/row.h; it need not have landed */

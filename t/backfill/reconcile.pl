@@ -110,13 +110,15 @@ sub check_other_copies
 }
 
 # What a resync sends if the log has these changes, the mirrors have not applied them, and the slot was lost before $gap.
+# With $is_cut, the first round times out, and is then done in smaller windows.
 sub sent_after_unapplied
 {
-	my ($changes, $gap) = @_;
+	my ($changes, $gap, $is_cut) = @_;
 	my $epoch = $t->sql('SELECT epoch FROM sfpipe.progress');
 
 	# Every write to the mirrors has this fence.
-	$t->fault('error', on => 'statement', containing => 'version + 1, NULL', status => 422, code => '000904', count => -1);
+	my @fence = ('error', on => 'statement', containing => 'version + 1, NULL', status => 422);
+	$t->fault(@fence, code => '000904', count => -1);
 	$t->source_sql($changes);
 	my $end = $t->source_sql('SELECT pg_current_wal_insert_lsn(); SELECT FROM pg_current_xact_id()');
 	$t->wait_until('the rows to land', sub { $t->sql("SELECT resume_lsn >= '$end' FROM sfpipe.progress") eq 't' });
@@ -124,12 +126,8 @@ sub sent_after_unapplied
 	return sent_by(sub {
 		$t->sql("SELECT sfpipe_resync('P')");
 		$t->wait_until('the new epoch', sub { $t->sql("SELECT epoch > $epoch AND resume_lsn >= start_lsn FROM sfpipe.progress") eq 't' });
-
-		# A round that began before the epoch's S rows had landed would apply just the waiting rows.
-		my $mirror = $t->wait_until('a mirror worker', sub { $t->status('P', 'mirror_pid') });
-		$t->sql("SELECT pg_terminate_backend($mirror)");
-		$t->wait_for_status('P', "mirror_pid <> $mirror");
 		$t->control('clear_faults');
+		$t->fault(@fence, code => '000630') if $is_cut;
 	});
 }
 
@@ -156,6 +154,8 @@ sub check_unapplied_rows
 	unlike(sent_after_unapplied(@update), qr/notes/, 'an update that left out a TOASTed value costs nothing with one channel');
 	sent_by("SELECT sfpipe_set('P', 'channels', '2')");
 	like(sent_after_unapplied(@update), qr/notes R 2, notes T 1$/, 'but with several it may follow a gap, so its table is copied');
+	like(sent_after_unapplied('BEGIN; UPDATE notes SET n = n + 1; COMMIT; UPDATE orders SET note = note WHERE big IS NULL AND id < 100', '', 1),
+		qr/notes R 2, notes T 1$/, 'also if a window of its own has applied the update');
 	return;
 }
 

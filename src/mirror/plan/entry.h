@@ -184,7 +184,7 @@ typedef struct Mirror
 	bool history_is_open; /* its history has the source's rows, and follows their changes */
 	bool erasing;		  /* it has E rows that are recorded, and not yet carried out */
 	bool partial;		  /* its table was added without a copy */
-	bool skipped_rows;	  /* of an ended epoch, so it differs from a replay of the log */
+	bool skipped_rows;	  /* after an ended epoch, it may differ from a replay of the log */
 	bool needs_repair;	  /* a release before 0.3.0 may have rounded or lost some of its values */
 
 	/* Not stored. */

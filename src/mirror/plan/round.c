@@ -402,8 +402,9 @@ Request
 apply_window(MirrorSet *set)
 {
 	Watermark *watermark = &set->watermark;
-	WindowPlan plan = plan_window(set->target, set->mirrors, set->survey, &watermark->applied,
-								  &set->end, next_stamp(set), window_ends_early(set));
+	WindowPlan plan =
+		plan_window(set->target, set->mirrors, set->survey, &watermark->applied, &set->end,
+					set->goal.epoch, next_stamp(set), window_ends_early(set));
 	SurveyScope scope = survey_scope(set);
 	Transaction transaction = {.mirrors = set->mirrors};
 	char *complete_at = NULL;

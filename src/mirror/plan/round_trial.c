@@ -68,8 +68,8 @@ plan_trials(MirrorSet *set, const List *suspects)
 
 	foreach(cell, set->mirrors)
 		copies = lappend(copies, mirror_copy(set->target, lfirst(cell), scratch));
-	plan = plan_window(set->target, copies, set->survey, applied, &set->end, next_stamp(set),
-					   window_ends_early(set));
+	plan = plan_window(set->target, copies, set->survey, applied, &set->end, set->goal.epoch,
+					   next_stamp(set), window_ends_early(set));
 
 	set->trials = NIL;
 	set->trials_run = 0;

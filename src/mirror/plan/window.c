@@ -42,8 +42,9 @@ typedef struct Planner
 	const Survey *survey;
 	const char *stamp;
 	const Position *low;
-	bool needs_times;	  /* a table with a history has rows or markers */
-	NameMap *by_identity; /* Cursors */
+	bool is_of_ended_epoch; /* the window was cut before the S rows of the latest epoch */
+	bool needs_times;		/* a table with a history has rows or markers */
+	NameMap *by_identity;	/* Cursors */
 	NameMap *by_source;
 	List *written;		   /* all statements, in order */
 	List *writers;		   /* for each, the Mirror whose tables it writes, or NULL */
@@ -147,6 +148,17 @@ note_insertion(Planner *planner, const Mirror *mirror, const SourceRows *rows, c
 		planner->insertions = lappend(planner->insertions, changes);
 }
 
+/*
+ * With several channels, the last rows of an ended epoch can have gaps.  Returns whether some of
+ * these rows take unchanged values from an earlier row, which may then be missing.  A change of key
+ * counts even with one channel, since the epoch may have had more.
+ */
+static bool
+may_follow_gap(const Planner *planner, const SourceRows *rows)
+{
+	return rows->kinds.moves > 0 || (rows->kinds.unchanged && planner->target->striped);
+}
+
 /* Applies the mirror's rows up to "high". */
 static void
 apply_segment(Planner *planner, Cursor *cursor, const Position *high)
@@ -165,6 +177,8 @@ apply_segment(Planner *planner, Cursor *cursor, const Position *high)
 		return;
 
 	CHECK_FOR_INTERRUPTS();
+	if (planner->is_of_ended_epoch && may_follow_gap(planner, rows))
+		mirror->skipped_rows = mirror->is_dirty = true;
 	note_insertion(planner, mirror, rows, &low, high);
 	plan_context = MemoryContextSwitchTo(planner->scratch);
 	changes = segment_changes(planner, mirror, rows, &low, high);
@@ -415,10 +429,8 @@ has_hashed_column(const Shape *shape)
  *
  * Returns false if the result might differ from that reader's.  The rows are found by their table's
  * name and read by its new shape, which is wrong after DDL.  The opening of an earlier resync does
- * no harm, since it keeps the table's name and rows.  With several channels, the last rows can also
- * have gaps.  An S row may then be missing, and so may the row from which an update takes its
- * unchanged values.  A change of key counts even with one channel, since the epoch may have had
- * more.  Finally, the rows may have plain values of a column that is hashed now.
+ * no harm, since it keeps the table's name and rows.  A gap in the last rows can also hide an S
+ * row.  Finally, the rows may have plain values of a column that is hashed now.
  */
 static bool
 apply_former_epochs(Planner *planner, const Cursor *cursor, const Marker *marker)
@@ -442,8 +454,7 @@ apply_former_epochs(Planner *planner, const Cursor *cursor, const Marker *marker
 	}
 	if (rows == NULL || rows->first.epoch >= high.epoch)
 		return true;
-	if (mirror->changed_unseen || cursor->has_new_hashes || rows->kinds.moves > 0 ||
-		(rows->kinds.unchanged && planner->target->striped))
+	if (mirror->changed_unseen || cursor->has_new_hashes || may_follow_gap(planner, rows))
 		return false;
 	changes = segment_changes(planner, mirror, rows, planner->low, &high);
 	changes->moves_table = private_object(planner->target, "MOVES");
@@ -694,12 +705,14 @@ arrange_statements(const Planner *planner, const List *mirrors, const char *rang
 
 WindowPlan
 plan_window(const Target *target, const List *mirrors, const Survey *survey, const Position *low,
-			const Position *high, const char *stamp, bool ends_early)
+			const Position *high, uint32 latest_epoch, const char *stamp, bool ends_early)
 {
-	Planner planner = {target, survey, stamp, low, false, name_map_create(), name_map_create()};
+	Planner planner = {target, survey, stamp, low, high->epoch < latest_epoch};
 	Cursor *cursors = palloc(sizeof(Cursor) * list_length(mirrors));
 	ListCell *cell;
 
+	planner.by_identity = name_map_create();
+	planner.by_source = name_map_create();
 	planner.plan.by_mirror = name_map_create();
 	planner.scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "mirror statement", ALLOCSET_DEFAULT_SIZES);

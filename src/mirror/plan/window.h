@@ -21,7 +21,7 @@ typedef struct WindowPlan
  * altered for markers after "high" too.
  */
 extern WindowPlan plan_window(const Target *target, const List *mirrors, const Survey *survey,
-							  const Position *low, const Position *high, const char *stamp,
-							  bool ends_early);
+							  const Position *low, const Position *high, uint32 latest_epoch,
+							  const char *stamp, bool ends_early);
 
 #endif /* SFPIPE_MIRROR_WINDOW_H */
