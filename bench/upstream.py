@@ -75,8 +75,9 @@ def _catch_up(rig: Rig, report: Report, transactions: int, repeats: int, backlog
         for mode in SSL_MODES
     }
     parts = BACKLOGS[backlog]
-    rig.source.sql(f"CALL load_orders({max(transactions // parts, 1)}); CHECKPOINT;" * parts)
-    rows = max(transactions // parts, 1) * parts * 100
+    part_size = max(transactions // parts, 1)
+    rig.source.sql(f"CALL load_orders({part_size}); CHECKPOINT;" * parts)
+    rows = part_size * parts * 100
     end = rig.source.sql("SELECT pg_current_wal_insert_lsn()")
 
     for mode, what in SSL_MODES.items():
