@@ -146,8 +146,7 @@ sub finds_its_files
 	$t->snowflake("$pause TRUE");
 	insert($t, 1200);
 	$t->wait_for_status($name, "rows_sent >= $sent + 1200");
-	$t->sql("SELECT sfpipe_stop('$name')");
-	$t->wait_for_status($name, 'pid IS NULL');
+	$t->stop_pipeline($name);
 	$t->snowflake("$pause FALSE");
 	$t->sql("SELECT sfpipe_start('$name')");
 	return landed_once($t, $name, "$name finds the files that it wrote before a stop");

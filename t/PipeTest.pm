@@ -249,6 +249,26 @@ sub wait_for_status
 	return $self->wait_until($condition, sub { $self->status($name, $condition) eq 't' });
 }
 
+# sfpipe_stop() waits for the worker only briefly.
+sub stop_pipeline
+{
+	my ($self, $name) = @_;
+	$self->sql("SELECT sfpipe_stop('$name')");
+	return $self->wait_for_status($name, 'pid IS NULL');
+}
+
+# Sends SIGSTOP to a worker while it sleeps, since at other times it may hold a lock that every session needs.
+sub suspend
+{
+	my ($self, $pid) = @_;
+	return $self->wait_until('a sleeping worker', sub {
+		kill 'STOP', $pid;
+		return 1 if $self->sql("SELECT wait_event_type FROM pg_stat_activity WHERE pid = $pid") eq 'Extension';
+		kill 'CONT', $pid;
+		return 0;
+	});
+}
+
 sub wait_for_state
 {
 	my ($self, $name, $state) = @_;

@@ -301,8 +301,7 @@ sub fall_behind
 	my ($t, $pipeline) = @_;
 
 	$t->catch_up($pipeline);
-	$t->sql("SELECT sfpipe_stop('$pipeline')");
-	$t->wait_for_status($pipeline, 'pid IS NULL');
+	$t->stop_pipeline($pipeline);
 	$t->source_sql('CHECKPOINT;' . $t->padding(1000));
 	$_->finish for map { start_session($t, $pipeline, 25, $t->padding(160)) } 1, 2;
 

@@ -42,7 +42,7 @@ for my $table ('keyed', 'keyless')
 $t->start_pipeline('P', 'keyed', %quick, backfill => 'false');
 $t->catch_up('P');
 my $worker = $t->worker('P');
-kill 'STOP', $worker;
+$t->suspend($worker);
 $t->sql('INSERT INTO keyed VALUES (0)');
 my $shows = eval { $t->wait_for_status('P', "lag > '1 s'") };
 kill 'CONT', $worker;

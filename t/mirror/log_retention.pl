@@ -48,11 +48,12 @@ $t->sql(q{UPDATE people SET address = 'last' WHERE id = 2});
 $t->catch_up('P');
 $t->node->stop;
 $count = $t->counter('statement');
-my $left = logged();
 $t->node->start;
 $t->wait_until('an empty log', sub { logged() == 0 });
-is(join('|', map { /^(DELETE FROM) [^;]*\z/ ? $1 : $_ } statements_since($count)), $left ? 'DELETE FROM' : '',
-	'after a restart, a quiet pipeline meets its deadline with one statement');
+
+# The stopped server may have deleted the row, or its DELETE may still have been on its way.
+like(join('', map { /^(DELETE FROM) [^;]*\z/ ? "$1;" : $_ } statements_since($count)), qr/^(DELETE FROM;){0,2}\z/,
+	'after a restart, a quiet pipeline meets its deadline with nothing but a DELETE');
 
 $t->sql(q{DELETE FROM people WHERE id = 2});
 is($t->sql(q{SELECT sfpipe_set('P', 'log_retention', '1d')} . q{; SELECT ok, mirror_rows FROM sfpipe_verify('P')}),

@@ -22,8 +22,7 @@ sub breaks
 	my ($what, $error, $damage) = @_;
 	write_row();
 	$t->catch_up('P');
-	$t->sql("SELECT sfpipe_stop('P')");
-	$t->wait_for_status('P', 'pid IS NULL');
+	$t->stop_pipeline('P');
 	write_row();
 	$damage->();
 

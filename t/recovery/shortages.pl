@@ -43,8 +43,7 @@ SKIP:
 	my %errors;
 	for my $room_kb (map { 100 * 2**$_ } 0 .. 9)
 	{
-		$t->sql("SELECT sfpipe_stop('P')");
-		$t->wait_for_status('P', 'pid IS NULL');
+		$t->stop_pipeline('P');
 		$t->sql("SELECT sfpipe_start('P')");
 		$t->wait_for_state('P', 'streaming');
 		my $pid = $t->worker('P');

@@ -89,8 +89,7 @@ is(state_of('app.legacy'), '', 'a table that has become a partition is no longer
 $t->sql('ALTER TABLE app.child DETACH PARTITION app.child1');
 is_restricted('a partition of a table that has its rule by name', 'app.child1');
 
-$t->sql("SELECT sfpipe_stop('P')");
-$t->wait_for_status('P', 'pid IS NULL');
+$t->stop_pipeline('P');
 $t->sql("SELECT pg_drop_replication_slot(slot_name) FROM sfpipe_status; SELECT sfpipe_resync('P')");
 is_restricted('the restrictions outlast a lost slot', 'app.back', 'app.e3', 'app.e5', 'app.child1');
 

@@ -54,8 +54,7 @@ $t->sql(q{BEGIN; ALTER TABLE app.users RENAME TO users_old; CREATE TABLE app.use
 is_kept_out('renamed columns stay out of a table that takes the name', 'app.users', 'app.users_old');
 is($t->sql("SELECT count(*) > 0, count(*) FILTER (WHERE l ~ 'hush') FROM sfpipe_preview('P', 100) l"), 't|0', 'a preview has no such column');
 
-$t->sql("SELECT sfpipe_stop('P')");
-$t->wait_for_status('P', 'pid IS NULL');
+$t->stop_pipeline('P');
 $t->sql("SELECT pg_drop_replication_slot(slot_name) FROM sfpipe_status; SELECT sfpipe_resync('P')");
 is_kept_out('renamed columns stay out across a lost slot', 'app.users', 'app.users_old', 'app.other');
 

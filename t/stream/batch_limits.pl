@@ -6,6 +6,7 @@ use List::Util qw(max);
 use PipeTest;
 use Replay;
 use Test::More;
+use Time::HiRes qw(time);
 
 my $t = PipeTest->new(settings => { commit_delay => 0.02 });
 
@@ -42,13 +43,25 @@ is(max(map { $_->{rows} } @appends), 10, 'a running worker picks up batch_rows')
 is($appends[0]{bytes}, $appends[0]{raw_bytes}, 'a running worker picks up compression');
 $t->sql("SELECT sfpipe_drop('BIG'); TRUNCATE t");
 
-# The emulator refuses whatever exceeds the limits in any one second.
-$t->settings(max_channel_rate => 1024 * 1024, max_channel_requests => 10);
+# A busy machine can only delay an append, so each one is compared with the earliest time that the limits allow.
 $t->start_pipeline('PACED', 't', max_channel_rate => '1MB');
+$t->catch_up('PACED');
+$before = $t->requests('append');
+my $began = time;
 $t->sql("INSERT INTO t SELECT g, repeat('x', 200) FROM generate_series(1, 10000) g");
 ok($t->wait_for_status('PACED', "bottleneck = 'channel' AND hint LIKE '%\"channels\"%'"),
 	'the status names the channel as the bottleneck');
 $t->catch_up('PACED');
-cmp_ok($t->counter('throttled'), '<=', 3, 'pacing keeps within a channel\'s limits');
+@appends = $t->requests('append');
+splice @appends, 0, $before;
+my ($bytes, $requests, $early) = (0, 0, 0);
+for my $append (@appends)
+{
+	$early++ if $append->{at} - $began < max($bytes / 2**20, $requests / 10);
+	$bytes += $append->{raw_bytes};
+	$requests++;
+}
+cmp_ok($bytes, '>', 2 * 2**20, 'the rows need more than two seconds of the limit');
+is($early, 0, 'pacing keeps within a channel\'s limits');
 
 done_testing();

@@ -28,12 +28,6 @@ sub after_looks
 	return $t->status('F', 'state, last_error');
 }
 
-sub stop
-{
-	$t->sql("SELECT sfpipe_stop('F')");
-	return $t->wait_for_status('F', 'pid IS NULL');
-}
-
 $t->wait_until('the bucket', sub { $bucket->is_ready });
 $t->sql("SELECT sfpipe_set_store_access('default', 's3', key_id => 'writer', secret => 'bucket-secret', endpoint => '$bucket->{url}')");
 my $ddl = Clouds::create_pipeline($t, 'F', 's3://changes', commit_poll_interval => '20ms', flush_interval => '10ms');
@@ -56,12 +50,12 @@ is(after_looks(), 'streaming|', 'a table that was filled again is in order');
 
 # By the time that the pipeline looks, the new table has more rows than the old one had.
 $t->sql("SELECT sfpipe_set('F', 'check_log_table', 'off')");
-stop();
+$t->stop_pipeline('F');
 $t->snowflake("DROP TABLE $log; $ddl");
 $t->sql("SELECT sfpipe_start('F')");
 write_rows(500);
 is($t->status('F', 'state'), 'streaming', 'check_log_table turns the check off');
-stop();
+$t->stop_pipeline('F');
 $t->sql("SELECT sfpipe_set('F', 'check_log_table', NULL); SELECT sfpipe_start('F')");
 like(after_looks(), qr/^failed\|.*replaced or emptied/, 'a table that was replaced, and has rows again, is noticed after a stop');
 $t->sql("SELECT sfpipe_resume('F')");

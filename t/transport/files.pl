@@ -204,8 +204,7 @@ landed_once('A', 'auto_ingest');
 
 # A new pipe knows nothing of the files that have loaded, and a refresh must not offer them.
 $t->snowflake("DROP PIPE IF EXISTS ANALYTICS.RAW.A; $ddl");
-$t->sql("SELECT sfpipe_stop('A')");
-$t->wait_for_status('A', 'pid IS NULL');
+$t->stop_pipeline('A');
 $t->sql("SELECT sfpipe_start('A')");
 $t->catch_up('A');
 $t->settings(lose_notifications => \1);

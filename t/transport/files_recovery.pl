@@ -28,12 +28,6 @@ sub pause { return $t->snowflake("ALTER PIPE ANALYTICS.RAW.F SET PIPE_EXECUTION_
 sub call { return $t->sql("SELECT sfpipe_$_[0]('F')"); }
 sub rows { return $t->snowflake("SELECT COUNT(*) FROM $table"); }
 
-sub stop
-{
-	call('stop');
-	return $t->wait_for_status('F', 'pid IS NULL');
-}
-
 sub landed_once
 {
 	my ($what) = @_;
@@ -65,7 +59,7 @@ sub leave_two_files
 		$t->wait_until('a file', sub { $t->counter('insert_files') > $submitted });
 		push @paths, (files())[-1];
 	}
-	stop();
+	$t->stop_pipeline('F');
 	my $before = rows();
 	$t->settings(hold_files => $paths[1] =~ s{^F/}{}r);
 	pause('FALSE');
@@ -110,7 +104,7 @@ fails_with(qr/is missing from the bucket/, 'a file that was deleted too early is
 call('resync');
 landed_once('a resync past the gap');
 
-stop();
+$t->stop_pipeline('F');
 $bucket->remove(files());
 insert();
 call('start');
@@ -171,7 +165,7 @@ landed_once('a promotion');
 
 # Neither a call that hangs nor the wait at the start keeps the worker from its options and limits.
 $t->sql("SELECT sfpipe_set('F', 'request_timeout', '1 h')");
-stop();
+$t->stop_pipeline('F');
 call('start');
 $t->fault('hang', on => 'insert_files');
 pause('TRUE');

@@ -76,8 +76,7 @@ $t->catch_up('LATE');
 $t->fault('error', containing => '"n":3,', count => -1);
 $t->sql($copy_large);
 $t->wait_until('two large rows', sub { 2 == grep { $_->[1] =~ /"op":"I"/ } $t->landed_lines('LATE') });
-$t->sql("SELECT sfpipe_stop('LATE')");
-$t->wait_for_status('LATE', 'pid IS NULL');
+$t->stop_pipeline('LATE');
 $t->control('clear_faults');
 
 # IDLE will decode all that follows, rules of the old catalog included, only after the update.

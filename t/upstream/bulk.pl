@@ -39,8 +39,7 @@ sub start_behind
 		$t->source_sql("CHECKPOINT; INSERT INTO keyless VALUES (0)");
 		$t->catch_up('P');
 		$t->source_sql("SELECT restart_lsn >= '$end' FROM pg_replication_slots WHERE slot_name = '$slot'") eq 't' });
-	$t->sql("SELECT sfpipe_stop('P')");
-	$t->wait_for_status('P', 'pid IS NULL');
+	$t->stop_pipeline('P');
 	$t->source_sql($t->padding(700) . $sql);
 	($logged, $source_logged) = map { -s $_->logfile } $t->node, $t->source;
 	$t->settings(%settings) if %settings;
@@ -135,8 +134,7 @@ SKIP:
 	$t->connect_with(sprintf "host='%s,%s' port=%d,%d", $standby->host, $t->source->host, $standby->port, $t->source->port);
 	$t->start_pipeline('S', 't', commit_poll_interval => '10ms', max_channel_requests => 0);
 	$t->catch_up('S');
-	$t->sql("SELECT sfpipe_stop('S')");
-	$t->wait_for_status('S', 'pid IS NULL');
+	$t->stop_pipeline('S');
 	$t->source_sql(work(4));
 	$t->source->wait_for_catchup($standby);
 	$logged = -s $t->node->logfile;

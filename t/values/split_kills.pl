@@ -22,8 +22,7 @@ sub interrupt
 	$t->wait_until("$pieces pieces", sub { $t->snowflake($count) == $before + $pieces });
 	if ($meanwhile)
 	{
-		$t->sql("SELECT sfpipe_stop('P')");
-		$t->wait_for_status('P', 'pid IS NULL');
+		$t->stop_pipeline('P');
 		$meanwhile->();
 	}
 	else
