@@ -25,6 +25,12 @@ PG_CONFIG ?= pg_config
 PGXS := $(shell $(PG_CONFIG) --pgxs)
 -include $(PGXS)
 
+# PGXS installs a script without its directory, but would remove it with that directory.
+.PHONY: uninstall-scripts
+uninstall: uninstall-scripts
+uninstall-scripts:
+	rm -f $(addprefix '$(DESTDIR)$(bindir)'/,$(notdir $(SCRIPTS)))
+
 # Only sql/extension/0* creates tables.  sql/update/README says how an update is put together.
 TABLES_SQL = $(sort $(wildcard sql/extension/0*.sql))
 ROUTINES_SQL = $(sort $(wildcard sql/extension/[1-9]*.sql))
