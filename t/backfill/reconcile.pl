@@ -117,8 +117,7 @@ sub sent_after_unapplied
 	my $epoch = $t->sql('SELECT epoch FROM sfpipe.progress');
 
 	# Every write to the mirrors has this fence.
-	my @fence = ('error', on => 'statement', containing => 'version + 1, NULL', status => 422);
-	$t->fault(@fence, code => '000904', count => -1);
+	$t->fault('error', on => 'statement', containing => 'version + 1, NULL', status => 422, code => '000904', count => -1);
 	$t->source_sql($changes);
 	my $end = $t->source_sql('SELECT pg_current_wal_insert_lsn(); SELECT FROM pg_current_xact_id()');
 	$t->wait_until('the rows to land', sub { $t->sql("SELECT resume_lsn >= '$end' FROM sfpipe.progress") eq 't' });
@@ -127,7 +126,7 @@ sub sent_after_unapplied
 		$t->sql("SELECT sfpipe_resync('P')");
 		$t->wait_until('the new epoch', sub { $t->sql("SELECT epoch > $epoch AND resume_lsn >= start_lsn FROM sfpipe.progress") eq 't' });
 		$t->control('clear_faults');
-		$t->fault(@fence, code => '000630') if $is_cut;
+		$t->fault('error', on => 'statement', containing => "NULL), altered = '", status => 422, code => '000630') if $is_cut;
 	});
 }
 
@@ -154,7 +153,7 @@ sub check_unapplied_rows
 	unlike(sent_after_unapplied(@update), qr/notes/, 'an update that left out a TOASTed value costs nothing with one channel');
 	sent_by("SELECT sfpipe_set('P', 'channels', '2')");
 	like(sent_after_unapplied(@update), qr/notes R 2, notes T 1$/, 'but with several it may follow a gap, so its table is copied');
-	like(sent_after_unapplied('BEGIN; UPDATE notes SET n = n + 1; COMMIT; UPDATE orders SET note = note WHERE big IS NULL AND id < 100', '', 1),
+	like(sent_after_unapplied('UPDATE notes SET n = n + 1; UPDATE orders SET note = note WHERE id < 100', '', 1),
 		qr/notes R 2, notes T 1$/, 'also if a window of its own has applied the update');
 	return;
 }
