@@ -40,6 +40,7 @@ for my $seed (RandomWork::seeds(1))
 	$t->start_pipeline($pipeline, 't', mirror_schema => $pipeline, mirror_types => 'native', mirror_interval => '200ms',
 		flush_interval => '10ms', commit_poll_interval => '10ms', max_channel_requests => 0);
 
+	my $compared = 0;
 	for my $step (1 .. 5)
 	{
 		$t->sql(join ';', 'SELECT setseed(' . rand() . ')', map { work($step) } 1 .. 15);
@@ -53,8 +54,9 @@ for my $seed (RandomWork::seeds(1))
 		my $mirrored = 'SELECT r[1]::numeric, r[2]::numeric, r[3]::date FROM string_to_table('
 		  . PipeTest::literal($rows) . ", E'\\n') line, string_to_array(line, '|') r";
 		is($t->sql("(TABLE t EXCEPT ALL $mirrored) UNION ALL ($mirrored EXCEPT ALL TABLE t)"), '', "seed $seed, step $step: the mirror is exact");
+		$compared += $t->sql('SELECT count(*) FROM t');
 	}
-	cmp_ok($t->sql('SELECT count(*) FROM t'), '>', 0, 'the table has rows');
+	cmp_ok($compared, '>', 0, "seed $seed: rows were compared");
 	Verified::is_verified($t, $pipeline, "seed $seed: sfpipe_verify agrees");
 	$t->sql("SELECT sfpipe_drop('$pipeline'); DROP TABLE t");
 }
