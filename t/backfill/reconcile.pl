@@ -153,7 +153,7 @@ sub check_unapplied_rows
 	unlike(sent_after_unapplied(@update), qr/notes/, 'an update that left out a TOASTed value costs nothing with one channel');
 	sent_by("SELECT sfpipe_set('P', 'channels', '2')");
 	like(sent_after_unapplied(@update), qr/notes R 2, notes T 1$/, 'but with several it may follow a gap, so its table is copied');
-	like(sent_after_unapplied('UPDATE notes SET n = n + 1; UPDATE orders SET note = note WHERE id < 100', '', 1),
+	like(sent_after_unapplied('UPDATE notes SET n = n + 1; UPDATE orders SET note = note WHERE id BETWEEN 1 AND 99', '', 1),
 		qr/notes R 2, notes T 1$/, 'also if a window of its own has applied the update');
 	return;
 }
