@@ -126,7 +126,7 @@ my $cancels = $t->wait_until('a cancel', sub {
 	return $t->counter('cancel');
 });
 like($error, qr/canceling statement/, 'a query can be cancelled');
-ok($cancels, 'a cancelled query is cancelled in Snowflake too');
+is($cancels, 1, 'a cancelled query is cancelled in Snowflake too');
 $t->settings(statement_delay => 0);
 
 $t->sql("CREATE ROLE app; GRANT EXECUTE ON FUNCTION sfpipe_query(text, text) TO app;

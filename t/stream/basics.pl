@@ -4,6 +4,7 @@ use warnings;
 
 use PipeTest;
 use Test::More;
+use Time::HiRes qw(time);
 
 my $t = PipeTest->new(settings => { commit_delay => 0.05 }, conf => 'max_prepared_transactions = 2');
 
@@ -54,7 +55,10 @@ $early->query_safe('COMMIT');
 $early->quit;
 is(news(), 'I11 I10', 'commit order is stream order');
 
-$t->stop_pipeline('P');
+# The call gives up waiting for the worker after 1.9 seconds.
+my $began = time;
+$t->sql("SELECT sfpipe_stop('P')");
+$t->wait_for_status('P', 'pid IS NULL') if time - $began >= 1.9;
 is($t->status('P', 'state, pid'), 'stopped|', 'sfpipe_stop ends the worker');
 $t->sql('TRUNCATE orders; INSERT INTO orders VALUES (20)');
 is($t->sql("SELECT sfpipe_wait('P')"), 'f', 'a stopped pipeline is not waited for');
