@@ -44,19 +44,19 @@ $t->wait_until('a round', sub { $t->snowflake('SELECT address FROM ANALYTICS.APP
 $t->wait_until('an empty log', sub { logged() == 0 });
 pass('a row is applied and deleted in time although no round was due');
 
+# The stored age of the last row is moved back, so that the deadline has passed only for a worker that starts afresh.
+$t->sql(q{SELECT sfpipe_set('P', 'log_retention', '1d')});
 $t->sql(q{UPDATE people SET address = 'last' WHERE id = 2});
 $t->catch_up('P');
-$t->node->stop;
+$t->sql(q{UPDATE sfpipe.mirror_progress SET config = jsonb_set(config, '{ages,groups,0,newest}', '1000000000', false)});
 $count = $t->counter('statement');
-$t->node->start;
-$t->wait_until('an empty log', sub { logged() == 0 });
-
-# The stopped server may have deleted the row, or its DELETE may still have been on its way.
-like(join('', map { /^(DELETE FROM) [^;]*\z/ ? "$1;" : $_ } statements_since($count)), qr/^(DELETE FROM;){0,2}\z/,
-	'after a restart, a quiet pipeline meets its deadline with nothing but a DELETE');
+is(logged(), 1, 'a row that is not yet due stays in the log');
+$t->node->restart;
+$t->wait_until('an empty log', sub { logged() == 0 && $t->counter('statement') > $count });
+like(join('|', statements_since($count)), qr/^DELETE FROM [^;|]*\z/,
+	'after a restart, a quiet pipeline meets its deadline with one statement');
 
 $t->sql(q{DELETE FROM people WHERE id = 2});
-is($t->sql(q{SELECT sfpipe_set('P', 'log_retention', '1d')} . q{; SELECT ok, mirror_rows FROM sfpipe_verify('P')}),
-	"\nt|3098", 'the mirrors go on from an emptied log');
+is($t->sql(q{SELECT ok, mirror_rows FROM sfpipe_verify('P')}), 't|3098', 'the mirrors go on from an emptied log');
 
 done_testing();

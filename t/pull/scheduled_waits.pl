@@ -21,7 +21,7 @@ my ($faults, $pid) = ($t->counter('faults'), worker('pid'));
 $t->fault('delay', on => 'poll', containing => '/statements/', skip => 1, seconds => 4);
 $t->sql("SELECT sfpipe_schedule_pull('scores', '1 h')");
 $t->wait_until('a slow download', sub { $t->counter('faults') > $faults && worker('wait_event') =~ /Extension|Request/ });
-kill 'STOP', $pid;    # so that the download outlasts the steps below, however slow they are
+$t->suspend($pid);    # so that the download outlasts the steps below, however slow they are
 is(worker("backend_xmin IS NULL, xact_start IS NULL, (SELECT count(*) FROM pg_locks WHERE pid = a.pid), state"),
 	't|t|0|active', 'while it waits for Snowflake, the worker has no snapshot, transaction or lock');
 

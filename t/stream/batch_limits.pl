@@ -2,7 +2,7 @@
 use strict;
 use warnings;
 
-use List::Util qw(max);
+use List::Util qw(max sum);
 use PipeTest;
 use Replay;
 use Test::More;
@@ -44,24 +44,27 @@ is($appends[0]{bytes}, $appends[0]{raw_bytes}, 'a running worker picks up compre
 $t->sql("SELECT sfpipe_drop('BIG'); TRUNCATE t");
 
 # A busy machine can only delay an append, so each one is compared with the earliest time that the limits allow.
+# One append is held up, and the time that it loses must not be made up for with a burst.
 $t->start_pipeline('PACED', 't', max_channel_rate => '1MB');
 $t->catch_up('PACED');
 $before = $t->requests('append');
-my $began = time;
+$t->fault('delay', skip => 2, seconds => 1);
+my $earliest = time;
 $t->sql("INSERT INTO t SELECT g, repeat('x', 200) FROM generate_series(1, 10000) g");
 ok($t->wait_for_status('PACED', "bottleneck = 'channel' AND hint LIKE '%\"channels\"%'"),
 	'the status names the channel as the bottleneck');
 $t->catch_up('PACED');
 @appends = $t->requests('append');
 splice @appends, 0, $before;
-my ($bytes, $requests, $early) = (0, 0, 0);
+my $early = 0;
 for my $append (@appends)
 {
-	$early++ if $append->{at} - $began < max($bytes / 2**20, $requests / 10);
-	$bytes += $append->{raw_bytes};
-	$requests++;
+	$early++ if $append->{at} < $earliest;
+
+	# The next append is sent only after this one has arrived, however late that was.
+	$earliest = max($earliest + max($append->{raw_bytes} / 2**20, 1 / 10), $append->{at});
 }
-cmp_ok($bytes, '>', 2 * 2**20, 'the rows need more than two seconds of the limit');
+cmp_ok(sum(map { $_->{raw_bytes} } @appends), '>', 2 * 2**20, 'the rows need more than two seconds of the limit');
 is($early, 0, 'pacing keeps within a channel\'s limits');
 
 done_testing();
