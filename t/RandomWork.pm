@@ -109,7 +109,7 @@ sub ddl
 			INSERT INTO fresh SELECT * FROM whole WHERE v <> 3; DROP TABLE whole;
 			ALTER TABLE fresh RENAME TO whole",
 		"ALTER TYPE mood ADD VALUE '$label'",
-		"SELECT format('ALTER TYPE mood RENAME VALUE %L TO ''$label''', enum_first(NULL::mood)) \\gexec",
+		"SELECT format('ALTER TYPE mood RENAME VALUE %L TO ''$label''', enum_first(NULL::mood)) \\gexec\n",
 		"CREATE TABLE part$n PARTITION OF parted $bounds; " . fill('parted', $n * 100, 50),
 		"ALTER TABLE parted DETACH PARTITION part$n; " . dml("part$n"),
 		"ALTER TABLE parted ATTACH PARTITION part$n $bounds; " . dml('parted'),
