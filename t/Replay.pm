@@ -11,6 +11,7 @@ use List::Util qw(max maxstr);
 my $json = JSON::XS->new->latin1->canonical->allow_nonref;
 
 sub opens_copy { my ($row) = @_; return $row->{op} =~ /[ST]/ && $row->{meta} && ($row->{meta}{copy} || $row->{meta}{reconcile}); }
+sub table_commit { return join ' ', @{ $_[0] }{qw(epoch lsn source)}; }
 sub position { return sprintf '%08X-%016X-%016X', @{ $_[0] }{qw(epoch lsn seq)}; }
 
 # Takes the rows in landing order.  "lenient" names the tables in which a change
@@ -30,6 +31,7 @@ sub new
 		$self->fault($row, 'landed twice') if $seen{$at}++;
 		$self->fault($row, 'is out of order') if $at lt($last{ $row->{_channel} } // '');
 		$last{ $row->{_channel} } = $at;
+		$self->{copied_at}{ table_commit($row) } = 1 if opens_copy($row);
 		$last_copy{ $row->{source} } = maxstr($at, $last_copy{ $row->{source} } // '')
 		  if $args{late_keys} && opens_copy($row) && $row->{source} =~ $args{late_keys};
 	}
@@ -181,7 +183,7 @@ sub apply
 	return push @{ $self->{pieces}{ split_row($row) } }, $row->{meta}{text} if $op eq 'P';
 	$row = $self->put_together($row) if $row->{meta};
 
-	my $strict = !$table->{copying} && $row->{source} !~ $self->{lenient}
+	my $strict = !$table->{copying} && !$self->{copied_at}{ table_commit($row) } && $row->{source} !~ $self->{lenient}
 	  && $row->{_at} gt($self->{last_copy}{ $row->{source} } // '');
 	my $new = $row->{new} && $self->numbered($table, $row, $row->{new});
 	if ($op eq 'U' || $op eq 'D')

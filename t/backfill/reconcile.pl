@@ -94,6 +94,13 @@ sub check_other_copies
 	is(sent_by(sub { $t->source_sql('ALTER TABLE orders ALTER note TYPE text USING replace(note, $$n299$$, $$m$$)') }),
 		'orders R 11', 'a rewrite sends the rows that it has changed');
 
+	# The updates come before the copy begins, so they name keys and TOASTed values that the mirror lacks.
+	sent_by(sub { $t->source_sql("BEGIN; ALTER TABLE orders ALTER id TYPE bigint USING CASE id WHEN 500 THEN -id ELSE id END,
+		ALTER big TYPE text USING translate(big, 'x', 'z'), ALTER big SET STORAGE EXTERNAL;
+		UPDATE orders SET note = note || '!' WHERE abs(id) IN (500, 2000); COMMIT") });
+	is(Replay::compare($t, 'P', 'orders'), '', 'updates that follow a rewrite in its transaction leave the log equal');
+	Verified::is_verified($t, 'P', 'and the mirrors');
+
 	sent_by("SELECT sfpipe_remove_table('P', 'events')");
 	$t->source_sql('UPDATE events SET n = -1 WHERE n = 42');
 	is(sent_by("SELECT sfpipe_add_table('P', 'events')"), 'events R 1', 'a table that is added again sends what it has missed');

@@ -52,6 +52,7 @@ if ($t->sql("SELECT 1 FROM pg_available_extensions WHERE name = 'pg_repack'"))
 	$t->node->command_like([ 'sh', '-c', 'pg_repack -t t postgres 2>&1' ], qr/repacking/, 'pg_repack');
 	causes('DROP EXTENSION pg_repack', '', 't');
 }
+causes('BEGIN; ALTER TABLE t ALTER id TYPE int USING id + 10; UPDATE t SET n = 6; COMMIT', 'USTRC', 't');
 causes($_, 'STRC', 't') for (
 	'ALTER TABLE t ALTER id TYPE int USING id + 10',
 	'ALTER TABLE t ADD r int DEFAULT (random() * 9)::int',
