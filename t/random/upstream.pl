@@ -16,8 +16,9 @@ for my $seed (RandomWork::seeds(2))
 {
 	my $has_trigger = $ENV{SFPIPE_TRIGGER} // $seed % 2;
 
-	# Without the trigger, a rewrite can change any table's keys before a poll notices it.
-	$t->{late_keys} = $has_trigger =~ /^(?:0|off|false)$/ ? qr/./ : qr/named/;
+	# Without the trigger, a rewrite can change any table's keys before a poll notices it.  With the trigger,
+	# a renamed label still waits for a poll, and it is part of what identifies a row without a key.
+	$t->{late_keys} = $has_trigger =~ /^(?:0|off|false)$/ ? qr/./ : qr/named|keyless|shifted/;
 	my ($pipeline, @tables) = RandomWork::run(
 		$t, $seed,
 		upstream_trigger => $has_trigger,
